@@ -1,0 +1,1 @@
+"""Media, manifests, corruption and the feature cache."""

@@ -1,0 +1,1 @@
+"""Emission models: features to scores."""

@@ -1,0 +1,1 @@
+"""Finding the mouth and measuring the lips."""

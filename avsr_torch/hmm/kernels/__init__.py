@@ -1,0 +1,1 @@
+"""The recursions, once for each back end."""
