@@ -1,0 +1,175 @@
+"""Pieces of video. Decoded pictures stay in the decoder's planes, and only what is asked for is converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import av
+import numpy as np
+import torch
+import torch.nn.functional as F
+from av.video.reformatter import ColorRange, VideoReformatter
+from torch import Tensor
+
+# Red's and blue's shares of luma, by H.273 matrix number. Untagged video is BT.601, as it is to FFmpeg.
+_BT601 = (0.299, 0.114)
+_LUMA_SHARES = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
+
+
+class Box(NamedTuple):
+    """A rectangle of pixels, without its right and bottom edges."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+class Orientation(NamedTuple):
+    """How a stored picture is displayed: transposed or not, then read forwards (1) or backwards (-1) on each axis."""
+
+    transposed: bool = False
+    down: int = 1
+    across: int = 1
+
+    def apply(self, stored: np.ndarray) -> np.ndarray:
+        """A view of `stored` [H, W, ...] as it is displayed."""
+        return (stored.swapaxes(0, 1) if self.transposed else stored)[:: self.down, :: self.across]
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A decoded 8-bit 4:2:0 picture of even size."""
+
+    frame: av.VideoFrame
+    orientation: Orientation
+
+    def plane(self, index: int) -> np.ndarray:
+        """An upright view of Y (0), U (1) or V (2)."""
+        plane = self.frame.planes[index]
+        shape, strides = (plane.height, plane.width), (plane.line_size, 1)
+        return self.orientation.apply(np.ndarray(shape, np.uint8, memoryview(plane), strides=strides))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, *self.plane(0).shape)
+
+    def to_rgb(self) -> tuple[Tensor, Tensor]:
+        """The matrix [3, 3] and offset [3, 1] that take YUV to RGB in 0..255."""
+        red, blue = _LUMA_SHARES.get(self.frame.colorspace, _BT601)
+        full_range = self.frame.color_range == ColorRange.JPEG or self.frame.format.name == "yuvj420p"
+        black, y, c = (0.0, 1.0, 1.0) if full_range else (16.0, 255 / 219, 255 / 224)
+        u, v, green = 2 * c * (1 - blue), 2 * c * (1 - red), 1 - red - blue
+        matrix = torch.tensor([[y, 0, v], [y, -u * blue / green, -v * red / green], [y, u, 0]])
+        return matrix, -matrix @ torch.tensor([[black], [128.0], [128.0]])
+
+
+def rgb_picture(frame: av.VideoFrame, orientation: Orientation, converter: VideoReformatter) -> Tensor:
+    """A decoded picture of any format as upright uint8 RGB [3, H, W]."""
+    stored = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+    return torch.from_numpy(np.ascontiguousarray(orientation.apply(stored))).permute(2, 0, 1)
+
+
+class Frames:
+    """Consecutive pictures of one size.
+
+    Args:
+        pixels: uint8 RGB, [T, 3, H, W].
+        times: when each picture is shown, in seconds, [T].
+    """
+
+    _pictures: Sequence[Tensor | Planes]
+
+    def __init__(self, pixels: Tensor, times: Tensor) -> None:
+        if pixels.dtype != torch.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3:
+            raise ValueError(f"pixels must be uint8 [T, 3, H, W], got {pixels.dtype} {list(pixels.shape)}")
+        self.times = torch.as_tensor(times, dtype=torch.float64, device="cpu")
+        if self.times.shape != pixels.shape[:1]:
+            raise ValueError(
+                f"{len(pixels)} pictures need times of shape [{len(pixels)}], got {list(self.times.shape)}"
+            )
+        self._pictures = pixels.unbind()
+        self.__dict__["pixels"] = pixels
+
+    @classmethod
+    def gather(cls, pictures: Iterable[tuple[float, Tensor | Planes]]) -> Frames:
+        """Collect (time, picture) pairs, without copying or converting the pictures."""
+        pairs = list(pictures)
+        frames = cls.__new__(cls)
+        frames.times = torch.tensor([time for time, _ in pairs], dtype=torch.float64)
+        frames._pictures = [picture for _, picture in pairs]
+        return frames
+
+    def timed(self) -> Iterator[tuple[float, Tensor | Planes]]:
+        """The (time, picture) pairs that `gather` takes."""
+        return zip(self.times.tolist(), self._pictures, strict=True)
+
+    def __len__(self) -> int:
+        return len(self._pictures)
+
+    def __getitem__(self, which: slice) -> Frames:
+        return Frames.gather(list(self.timed())[which])
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """Height and width."""
+        _, height, width = self._pictures[0].shape
+        return height, width
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """uint8 RGB, [T, 3, H, W]."""
+        converter = VideoReformatter()
+        return torch.stack(
+            [p if isinstance(p, Tensor) else rgb_picture(p.frame, p.orientation, converter) for p in self._pictures]
+        )
+
+    def window(self, box: Box, step: int, device: torch.device, *, grey: bool = False) -> Tensor:
+        """A part of every picture, as float RGB [T, 3, h, w] or grey [T, 1, h, w] in 0..255.
+
+        Each value is the mean of `step` x `step` pixels. `box` lies inside the picture, with even left and top.
+        """
+        left, top, right, bottom = box
+        planes = [picture for picture in self._pictures if isinstance(picture, Planes)]
+        if len(planes) < len(self):
+            tensors = self.pixels if planes else [p for p in self._pictures if isinstance(p, Tensor)]
+            rgb = _reduce(torch.stack([picture[:, top:bottom, left:right] for picture in tensors]).to(device), step)
+            red, blue = _BT601
+            return _mix(rgb.new_tensor([[red, 1 - red - blue, blue]]), rgb.new_zeros(1, 1), rgb) if grey else rgb
+
+        def stacked(index: int, rows: slice, columns: slice) -> Tensor:
+            parts = np.stack([picture.plane(index)[rows, columns] for picture in planes])
+            return torch.from_numpy(np.ascontiguousarray(parts))[:, None].to(device)
+
+        matrix, offset = planes[0].to_rgb()
+        luma = _reduce(stacked(0, slice(top, bottom), slice(left, right)), step)
+        if grey:
+            return luma.mul_(matrix[0, 0].item()).add_((offset[0, 0] + 128 * matrix[0, 2]).item())
+        rows, columns = slice(top // 2, (bottom + 1) // 2), slice(left // 2, (right + 1) // 2)
+        chroma = torch.cat([stacked(1, rows, columns), stacked(2, rows, columns)], 1)
+        if step % 2:
+            chroma = _reduce(F.interpolate(chroma.float(), scale_factor=2, mode="bilinear"), step)
+        else:
+            chroma = _reduce(chroma, step // 2)
+        yuv = torch.cat([luma, chroma[..., : luma.shape[2], : luma.shape[3]]], 1)
+        return _mix(matrix.to(device), offset.to(device), yuv).clamp_(0, 255)
+
+
+def regroup(pictures: Iterable[tuple[float, Tensor | Planes]], length: int) -> Iterator[Frames]:
+    """Cut (time, picture) pairs into pieces of `length`, and a shorter last one."""
+    remaining = iter(pictures)
+    while piece := Frames.gather(islice(remaining, length)):
+        yield piece
+
+
+def _reduce(pictures: Tensor, step: int) -> Tensor:
+    return F.avg_pool2d(pictures.float(), step) if step > 1 else pictures.float()
+
+
+def _mix(matrix: Tensor, offset: Tensor, pictures: Tensor) -> Tensor:
+    mixed = torch.baddbmm(offset, matrix.expand(len(pictures), -1, -1), pictures.flatten(2))
+    return mixed.unflatten(2, pictures.shape[2:])
