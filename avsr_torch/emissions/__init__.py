@@ -1,1 +1,5 @@
-"""Emission models: features to scores."""
+"""Emission models: modules that turn features [B, T, ...] into scores [B, T, P]."""
+
+from avsr_torch.emissions.gaussian import GaussianMixture
+
+__all__ = ["GaussianMixture"]

@@ -1,0 +1,36 @@
+"""The checks at the door of every emission module."""
+
+import torch
+from torch import Tensor
+
+
+def check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int) or size < 1:
+            raise ValueError(f"{name} must be a positive integer, got {size!r}")
+
+
+def check_inputs(
+    features: Tensor, parameter: Tensor, columns: Tensor | None = None, occupancy: Tensor | None = None
+) -> None:
+    """Check that the arguments of `forward` or `statistics` agree with each other and with a parameter [P, ...]."""
+    for name, tensor in (("features", features), ("columns", columns), ("occupancy", occupancy)):
+        if tensor is not None and tensor.device != parameter.device:
+            raise ValueError(f"{name} must be on the emissions' device, {parameter.device}, got {tensor.device}")
+    count = len(parameter)
+    if columns is not None:
+        if columns.ndim != 2 or len(columns) != len(features) or columns.dtype not in (torch.int32, torch.int64):
+            raise ValueError(
+                f"columns must be integers of shape [{len(features)}, K], got {columns.dtype} {list(columns.shape)}"
+            )
+        if can_inspect(columns) and ((columns < 0) | (columns >= count)).any():
+            raise ValueError(f"columns must lie in 0..{count - 1}, got {int(columns.min())}..{int(columns.max())}")
+        count = columns.shape[1]
+    expected = [*features.shape[:2], count]
+    if occupancy is not None and list(occupancy.shape) != expected:
+        raise ValueError(f"occupancy must have shape {expected}, got {list(occupancy.shape)}")
+
+
+def can_inspect(tensor: Tensor) -> bool:
+    """Whether values can be read without waiting for a device or breaking a compiled graph."""
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()

@@ -1,0 +1,283 @@
+"""A Gaussian mixture for each state."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.emissions import quadratic
+from avsr_torch.emissions.checks import can_inspect, check_inputs, check_sizes
+
+# float32 products err by about 1e-7 of their largest terms, so up to here scores are right to about 5e-4.
+_FLOAT32_REACH = 5000.0
+_STARVED_COUNT = 1e-6
+_WEIGHT_FLOOR = 1e-5
+
+
+class GaussianMixture(nn.Module):
+    """`mixtures` Gaussians for each of `num_states` states, with "diagonal" or "full" covariance.
+
+    It starts as standard normals. Train it by EM (`statistics`, then `update`) or with an optimiser: any values of the
+    parameters give a valid density. Read it through `means`, `covariances` and `weights`, and set it with `assign`.
+
+    >>> GaussianMixture(num_states=5, dim=3, mixtures=2)(torch.randn(4, 100, 3)).shape
+    torch.Size([4, 100, 5])
+    """
+
+    origin: Tensor
+
+    def __init__(self, num_states: int, dim: int, mixtures: int = 1, covariance: str = "diagonal") -> None:
+        super().__init__()
+        check_sizes(num_states=num_states, dim=dim, mixtures=mixtures)
+        if covariance not in ("diagonal", "full"):
+            raise ValueError(f"covariance must be 'diagonal' or 'full', got {covariance!r}")
+        self.num_states, self.dim, self.mixtures, self.covariance = num_states, dim, mixtures, covariance
+        self.logits = nn.Parameter(torch.zeros(num_states, mixtures))
+        self.means = nn.Parameter(torch.zeros(num_states, mixtures, dim))
+        # The precision is U' diag(exp(-log_variances)) U, where U is the identity plus the lower triangle of couplings.
+        self.log_variances = nn.Parameter(torch.zeros(num_states, mixtures, dim))
+        self.couplings = nn.Parameter(torch.zeros(num_states, mixtures, dim, dim)) if covariance == "full" else None
+        # Statistics are sums about this point. Only `initialize` moves it, so they add up across updates.
+        self.register_buffer("origin", torch.zeros(dim))
+
+    def extra_repr(self) -> str:
+        return f"{self.num_states}, {self.dim}, mixtures={self.mixtures}, covariance={self.covariance!r}"
+
+    @property
+    def weights(self) -> Tensor:
+        """The components' probabilities, [P, M]."""
+        return self.logits.softmax(1)
+
+    @property
+    def covariances(self) -> Tensor:
+        """Variances [P, M, D], or full matrices [P, M, D, D]."""
+        if self.couplings is None:
+            return self.log_variances.exp()
+        factors = self._factors()
+        return (factors @ factors.mT).to(self.means.dtype)
+
+    @torch.no_grad()
+    def assign(
+        self, means: Tensor | None = None, covariances: Tensor | None = None, weights: Tensor | None = None
+    ) -> None:
+        """Set any of the three, in the shapes in which they are read. With one component, its axis may be left out."""
+        if means is not None:
+            self.means.copy_(self._shaped("means", means, self.means))
+        if weights is not None:
+            weights = self._shaped("weights", weights, self.logits)
+            if (weights < 0).any() or (weights.sum(1) == 0).any():
+                raise ValueError("weights must not be negative, nor all zero for a state")
+            self.logits.copy_(weights.log())
+        if covariances is not None:
+            like = self.means if self.couplings is None else self.couplings
+            self._set_covariances(self._shaped("covariances", covariances, like), slice(None))
+
+    def forward(self, features: Tensor, columns: Tensor | None = None) -> Tensor:
+        """Log densities [B, T, P] of features [B, T, D], or [B, T, K] for each sequence's own `columns` [B, K].
+
+        A frame that is not finite scores NaN and leaves the gradients alone, so padding may hold anything.
+        """
+        self._check(features, columns)
+        dtype = torch.promote_types(torch.promote_types(features.dtype, self.means.dtype), torch.float32)
+        shape = (*features.shape[:2], self.num_states if columns is None else columns.shape[1])
+        states: Tensor | slice = slice(None)
+        if columns is None:
+            features = features.flatten(0, 1)[None]
+        elif columns.numel() < self.num_states:
+            states, columns = columns.flatten(), torch.arange(columns.numel(), device=columns.device).view_as(columns)
+        with torch.autocast(features.device.type, enabled=False):
+            centre = self.means.detach()[states].mean((0, 1), dtype=dtype)
+            table, reach = self._coefficients(states, centre)
+            exact = can_inspect(features) and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
+            # float64 does not cancel however far apart the states are, and no TF32 or bfloat16 setting touches it.
+            table = table.to(dtype) if exact and (reach < _FLOAT32_REACH).all() else table
+            pieces = self._score_chunks(features, columns, table, centre.to(table.dtype))
+            if table.requires_grad or features.requires_grad:
+                return torch.cat([piece.flatten(0, 1) for piece in pieces]).to(dtype).view(shape)
+            scores = features.new_empty(shape[0] * shape[1], shape[2], dtype=dtype)
+            start = 0
+            for piece in pieces:
+                end = start + piece.shape[0] * piece.shape[1]
+                scores[start:end].view(piece.shape).copy_(piece)
+                start = end
+            return scores.view(shape)
+
+    @torch.no_grad()
+    def statistics(self, features: Tensor, occupancy: Tensor, columns: Tensor | None = None) -> dict[str, Tensor]:
+        """The E-step: float64 sums that add up over batches, under `occupancy` [B, T, P], or [B, T, K] with `columns`.
+
+        "counts" is [P, M], "sums" [P, M, D] and "squares" has the shape of `covariances`. Frames with no occupancy may
+        hold anything.
+        """
+        self._check(features, columns, occupancy)
+        if columns is None:
+            features, occupancy = features.flatten(0, 1)[None], occupancy.flatten(0, 1)[None]
+            columns = torch.arange(self.num_states, device=features.device)[None]
+        origin, dim, full = self.origin.double(), self.dim, self.couplings is not None
+        table = self._coefficients(slice(None), origin)[0]
+        totals = torch.zeros_like(table)
+        groups = quadratic.occupied_groups(features, occupancy, columns, self.mixtures, table.shape[2])
+        for frames, states, shares in groups:
+            terms = quadratic.monomials(_frames_last(frames, torch.float64) - origin[:, None], full)
+            sums = quadratic.weighted_sums(terms, _rows(table, states), _frames_last(shares, torch.float64))
+            totals.index_add_(0, states.flatten(), sums.flatten(0, 1))
+        if full:
+            row, column, _ = quadratic.monomial_pairs(dim, totals.device)
+            matrix = totals.new_empty(self.num_states, self.mixtures, dim + 1, dim + 1)
+            matrix[..., row, column] = matrix[..., column, row] = totals
+            parts = matrix[..., dim, dim], matrix[..., dim, :dim], matrix[..., :dim, :dim]
+        else:
+            parts = totals[..., -1], totals[..., dim:-1], totals[..., :dim]
+        return {name: part.contiguous() for name, part in zip(("counts", "sums", "squares"), parts, strict=True)}
+
+    @torch.no_grad()
+    def update(self, statistics: Mapping[str, Tensor], variance_floor: float = 1e-6, prior_count: float = 0.0) -> None:
+        """The M-step. A state or component that no frame visited keeps its mean and covariance.
+
+        Args:
+            statistics: The sum of any number of results of `statistics`.
+            variance_floor: No variance falls below this fraction of the data's overall variance. The default only
+                prevents collapse; 0.01 or more suits speech.
+            prior_count: Each covariance is estimated as if this many more frames had shown the pooled variance within
+                components, which steadies states that have few frames.
+        """
+        if variance_floor <= 0 or prior_count < 0:
+            raise ValueError(f"expected variance_floor > 0 and prior_count >= 0, got {variance_floor}, {prior_count}")
+        full = self.couplings is not None
+        counts = self._shaped("statistics['counts']", statistics["counts"], self.logits)
+        sums = self._shaped("statistics['sums']", statistics["sums"], self.means)
+        like = self.means if self.couplings is None else self.couplings
+        squares = self._shaped("statistics['squares']", statistics["squares"], like)
+        seen = counts > _STARVED_COUNT
+        if not seen.any():
+            return
+        total = counts.sum()
+        power = (squares.diagonal(dim1=2, dim2=3) if full else squares).sum((0, 1)) / total
+        overall = power - (sums.sum((0, 1)) / total).square()
+        # A constant feature has only rounding noise for a variance. One wide variance for all keeps it from deciding.
+        floor = torch.where(overall > 1e-13 * power, variance_floor * overall, 1.0).maximum(1e-13 * power)
+
+        count = counts[seen][:, None]
+        means = sums[seen] / count
+        if full:
+            scatter = squares[seen] - sums[seen][:, :, None] * means[:, None]
+            pooled = scatter.sum(0).diagonal().diag() / total
+            covariances = _floor_matrices((scatter + prior_count * pooled) / (count[..., None] + prior_count), floor)
+        else:
+            scatter = squares[seen] - sums[seen] * means
+            covariances = ((scatter + prior_count * scatter.sum(0) / total) / (count + prior_count)).maximum(floor)
+        self._set_covariances(covariances, seen)
+        self.means[seen] = (means + self.origin).to(self.means.dtype)
+        visited = seen.any(1)
+        weights = counts[visited] / counts[visited].sum(1, keepdim=True)
+        self.logits[visited] = weights.clamp(min=_WEIGHT_FLOOR).log().to(self.logits.dtype)
+
+    @torch.no_grad()
+    def split(self, mixtures: int) -> "GaussianMixture":
+        """A copy with `mixtures` components, made by halving each state's heaviest component again and again."""
+        if mixtures < self.mixtures:
+            raise ValueError(f"cannot split {self.mixtures} components into {mixtures}")
+        grown = GaussianMixture(self.num_states, self.dim, mixtures, self.covariance).to(self.means)
+        grown.origin.copy_(self.origin)
+        for new, old in zip(grown.parameters(), self.parameters(), strict=True):
+            new[:, : self.mixtures] = old
+        states = torch.arange(self.num_states, device=self.means.device)
+        for added in range(self.mixtures, mixtures):
+            heaviest = grown.logits[:, :added].argmax(1)
+            grown.logits[states, heaviest] -= math.log(2)
+            for parameter in grown.parameters():
+                parameter[:, added] = parameter[states, heaviest]
+            step = 0.2 * (0.5 * grown.log_variances[:, added]).exp()
+            grown.means[states, heaviest] += step
+            grown.means[:, added] -= step
+        return grown
+
+    def _score_chunks(
+        self, features: Tensor, columns: Tensor | None, table: Tensor, centre: Tensor
+    ) -> Iterator[Tensor]:
+        """Scores [g, n, K] of successive runs of frames."""
+        count = len(table) if columns is None else columns.shape[1]
+        rows, length = quadratic.chunk_shape(features, table.shape[2] + count * self.mixtures)
+        for index, group in enumerate(features.split(rows)):
+            coefficients = table[None] if columns is None else _rows(table, columns[index * rows : (index + 1) * rows])
+            for chunk in group.split(length, 1):
+                frames = _frames_last(chunk, table.dtype) - centre[:, None]
+                poison = 0 * frames.detach().sum(1, keepdim=True)  # NaN where a frame is not finite
+                terms = quadratic.monomials(frames.nan_to_num(0, 0, 0), self.couplings is not None)
+                yield (quadratic.mixture_scores(terms, coefficients) + poison).mT
+
+    def _coefficients(self, states: Tensor | slice, centre: Tensor) -> tuple[Tensor, Tensor]:
+        """Each component's log density as float64 coefficients [P, M, F] of the monomials of `frame - centre`.
+
+        Also the size [P, M] of the terms that cancel for a frame near that component.
+        """
+        means, log_variances = self.means[states].double() - centre, self.log_variances[states].double()
+        precisions = (-log_variances).exp()
+        constant = self.logits[states].double().log_softmax(1)
+        constant = constant - 0.5 * (log_variances.sum(2) + self.dim * math.log(2 * math.pi))
+        if self.couplings is None:
+            linear = means * precisions
+            reach = (means * linear).sum(2)
+            return torch.cat([-0.5 * precisions, linear, (constant - 0.5 * reach)[..., None]], 2), reach
+        whiten = self._unit_triangles(self.couplings[states]) * precisions.sqrt()[..., None]
+        affine = torch.cat([whiten, -whiten @ means[..., None]], 3)
+        matrix = affine.mT @ affine
+        row, column, multiplicity = quadratic.monomial_pairs(self.dim, means.device)
+        table = -0.5 * multiplicity * matrix[..., row, column]
+        table[..., self.dim] += constant
+        extent = means.detach().abs() + self._factors(states).detach().norm(dim=3)
+        return table, (extent[..., None] * matrix.detach()[..., :-1, :-1].abs() * extent[:, :, None]).sum((2, 3))
+
+    def _unit_triangles(self, couplings: Tensor) -> Tensor:
+        return couplings.double().tril(-1) + torch.eye(self.dim, device=couplings.device)
+
+    def _factors(self, states: Tensor | slice = slice(None)) -> Tensor:
+        """The full covariances' Cholesky factors, in float64."""
+        assert self.couplings is not None
+        deviations = (0.5 * self.log_variances[states].double()).exp().diag_embed()
+        return torch.linalg.solve_triangular(self._unit_triangles(self.couplings[states]), deviations, upper=False)
+
+    def _set_covariances(self, covariances: Tensor, where: Tensor | slice) -> None:
+        if self.couplings is None:
+            if (covariances <= 0).any():
+                raise ValueError(f"variances must be positive, got {float(covariances.min())}")
+            self.log_variances[where] = covariances.log().to(self.means.dtype)
+            return
+        factors, failures = torch.linalg.cholesky_ex(covariances)
+        if failures.any():
+            raise ValueError(f"covariances must be positive definite, but {failures.nonzero()[0].tolist()} is not")
+        deviations = factors.diagonal(dim1=-2, dim2=-1)
+        triangles = torch.linalg.solve_triangular(factors, deviations.diag_embed(), upper=False, left=False)
+        self.couplings[where] = triangles.tril(-1).to(self.means.dtype)
+        self.log_variances[where] = 2 * deviations.log().to(self.means.dtype)
+
+    def _shaped(self, name: str, values: Tensor, like: Tensor) -> Tensor:
+        values = torch.as_tensor(values, dtype=torch.float64, device=like.device)
+        if values.shape not in (like.shape, like.squeeze(1).shape):
+            raise ValueError(f"{name} must have shape {list(like.shape)}, got {list(values.shape)}")
+        if not values.isfinite().all():
+            raise ValueError(f"{name} must be finite, got NaN or infinity")
+        return values.reshape(like.shape)
+
+    def _check(self, features: Tensor, columns: Tensor | None, occupancy: Tensor | None = None) -> None:
+        if features.ndim != 3 or features.shape[2] != self.dim:
+            raise ValueError(f"features must have shape [B, T, {self.dim}], got {list(features.shape)}")
+        check_inputs(features, self.means, columns, occupancy)
+
+
+def _frames_last(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.mT.contiguous().to(dtype)
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    return table.index_select(0, index.flatten()).unflatten(0, index.shape)
+
+
+def _floor_matrices(covariances: Tensor, floor: Tensor) -> Tensor:
+    """The likeliest covariances [N, D, D] that are no narrower than diag(floor) in any direction."""
+    narrow = torch.linalg.cholesky_ex(covariances - floor.diag()).info != 0
+    scale = floor.sqrt().outer(floor.sqrt())
+    values, vectors = torch.linalg.eigh(covariances[narrow] / scale)
+    covariances[narrow] = (vectors * values.clamp(min=1)[:, None]) @ vectors.mT * scale
+    return covariances
