@@ -1,1 +1,14 @@
-"""The recursions, once for each back end."""
+"""The recursions, once for each back end, and the choice between them."""
+
+from functools import cache
+from importlib import import_module
+from typing import cast
+
+from avsr_torch.hmm.kernels.interface import Backend
+
+
+@cache
+def backend_for(device_type: str) -> Backend:
+    """Return the back end for tensors on this kind of device. Its compiler is imported only now."""
+    name = "reference"
+    return cast(Backend, import_module(f"{__name__}.{name}"))

@@ -1,0 +1,58 @@
+"""The one door from a caller's scores, graph and lengths to the operators."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from avsr_torch.hmm.checks import as_indices, check_device, check_floating, check_shape
+from avsr_torch.hmm.graph import Graph
+from avsr_torch.hmm.kernels.interface import Trellis
+
+Lengths = Tensor | Sequence[int] | None
+
+
+def checked_lengths(name: str, frames: Tensor, graph: Graph, lengths: Lengths) -> Tensor:
+    """Check that a [B, T, ...] tensor suits the graph, and return its lengths, on the CPU or on its device."""
+    check_device(name, frames, "the graph", graph.device)
+    size = frames.shape[0]
+    if graph.batch_size is not None and graph.batch_size != size:
+        raise ValueError(f"the graph is for a batch of {graph.batch_size}, got {name} of shape {list(frames.shape)}")
+    if lengths is None:
+        return torch.full((size,), frames.shape[1], device=frames.device)
+    lengths = as_indices("lengths", lengths)
+    check_shape("lengths", lengths, (size,))
+    if not lengths.is_cpu:
+        check_device("lengths", lengths, name, frames.device)
+    return lengths
+
+
+def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
+    """Check the arguments, give every arc its weight, and cast to float32 unless the scores are float64."""
+    structure = graph.structure
+    check_floating("scores", scores)
+    check_shape("scores", scores, ("B", "T", structure.num_states if structure.columns is None else "P"))
+    if scores.shape[2] < structure.num_columns:
+        raise ValueError(f"the graph reads {structure.num_columns} columns, got scores of shape {list(scores.shape)}")
+    lengths = checked_lengths("scores", scores, graph, lengths)
+
+    dtype = torch.float64 if scores.dtype == torch.float64 else torch.float32
+    log_arcs, log_initial, log_final = (
+        (weights if weights.ndim == 2 else weights[None]).to(dtype)
+        for weights in (graph.log_weights, graph.log_initial, graph.log_final)
+    )
+    if structure.weight_index is not None:
+        size = log_arcs.shape[0] if structure.batch_size is None else structure.batch_size
+        log_arcs = log_arcs.expand(size, -1).gather(1, structure.weight_index.expand(size, -1))
+    return Trellis(
+        scores.to(dtype),
+        log_arcs,
+        log_initial,
+        log_final,
+        lengths,
+        None,
+        structure.source,
+        structure.target,
+        structure.columns,
+        structure.num_junctions,
+    )

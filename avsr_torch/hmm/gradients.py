@@ -1,0 +1,127 @@
+"""The operators' derivatives. Importing this module registers them."""
+
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avsr_torch.hmm import ops
+from avsr_torch.hmm.kernels.interface import Trellis
+
+_FIELDS = len(Trellis._fields)
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[: _FIELDS - 1], *output)
+    ctx.num_junctions = inputs[_FIELDS - 1]
+
+
+def _restore(ctx: Any) -> tuple[Trellis, tuple[Tensor, ...]]:
+    saved = ctx.saved_tensors
+    return Trellis._make((*saved[: _FIELDS - 1], ctx.num_junctions)), saved[_FIELDS - 1 :]
+
+
+def _scale(grad: Tensor, log_total: Tensor, like: Tensor) -> Tensor:
+    """Return the gradient of each sequence's total [B, 1], without whatever -inf made of it downstream."""
+    return grad.masked_fill(log_total == -inf, 0).to(like.dtype)[:, None]
+
+
+def _last_frames(trellis: Trellis) -> Tensor:
+    scores = trellis.scores
+    return (trellis.lengths.to(scores.device, non_blocking=True) - 1).clamp(0, scores.shape[1] - 1)[:, None]
+
+
+def _forward_backward_gradients(
+    ctx: Any, grad_total: Tensor | None, grad_posteriors: Tensor | None, grad_counts: Tensor | None
+) -> Gradients:
+    trellis, (log_total, posteriors, counts) = _restore(ctx)
+    scores, columns = trellis.scores, trellis.columns
+    size, frames, num_states = posteriors.shape
+    for_scores, for_arcs, for_initial, for_final = ctx.needs_input_grad[:4]
+    gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+    if grad_total is None and grad_posteriors is None and grad_counts is None:
+        return tuple(gradients)
+
+    # The log-likelihood's gradient is the posteriors and the counts; theirs is a covariance.
+    scale = torch.zeros_like(log_total) if grad_total is None else grad_total
+    scale = _scale(scale, log_total, scores)
+    ignored = (scale == 0) & log_total.isnan()[:, None]  # a spoiled sequence that the loss leaves out
+    of_arcs = counts * scale
+    if grad_posteriors is None and grad_counts is None:
+        of_states, state_scale = posteriors, scale
+    else:
+        state_values = torch.zeros_like(posteriors) if grad_posteriors is None else grad_posteriors
+        arc_values = grad_counts if for_arcs else None
+        if arc_values is None:
+            arc_values = scores.new_zeros(size, trellis.source.shape[1])
+        of_states, arc_covariances = ops.covariances(*trellis, state_values, arc_values)
+        if grad_total is not None:
+            of_states = of_states + posteriors * scale[..., None]
+        of_arcs = of_arcs + arc_covariances if counts.numel() else arc_covariances
+        ignored = ignored & (state_values == 0).flatten(1).all(1, keepdim=True)
+        state_scale = torch.ones_like(scale)
+
+    def of_weights(gradient: Tensor, weights: Tensor) -> Tensor:
+        return gradient.masked_fill(ignored, 0).sum_to_size(weights.shape)
+
+    if for_scores:
+        if columns is None:
+            of_scores = of_states * state_scale[..., None]
+        else:
+            of_scores = torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
+            of_scores = of_scores.mul_(state_scale[..., None])
+        # Only here, for the pass over the whole gradient is wasted on sound input, and the CPU can tell at no cost.
+        if torch.compiler.is_compiling() or type(ignored) is not Tensor or not ignored.is_cpu or ignored.any():
+            of_scores = of_scores.masked_fill(ignored[..., None], 0)
+        gradients[0] = of_scores
+    if for_arcs:
+        gradients[1] = of_weights(of_arcs, trellis.log_arcs)
+    if for_initial:
+        gradients[2] = of_weights(of_states[:, :1].sum(1) * state_scale, trellis.log_initial)
+    if for_final:
+        last = _last_frames(trellis)[:, :frames, None].expand(-1, -1, num_states)
+        gradients[3] = of_weights(of_states.gather(1, last).sum(1) * state_scale, trellis.log_final)
+    return tuple(gradients)
+
+
+def _viterbi_gradients(ctx: Any, grad_score: Tensor | None, *_: None) -> Gradients:
+    """The best score's gradient counts what its path uses."""
+    trellis, (score, states, arcs) = _restore(ctx)
+    scores, columns = trellis.scores, trellis.columns
+    gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+    if grad_score is None:
+        return tuple(gradients)
+    scale = _scale(grad_score, score, scores)
+
+    def tally(used: Tensor, weights: Tensor) -> Tensor:
+        counts = scores.new_zeros(len(scores), weights.shape[1] + 1)  # -1 is counted in front, and dropped
+        counts = counts.scatter_add(1, used + 1, torch.ones_like(used, dtype=scores.dtype))[:, 1:]
+        return (counts * scale).sum_to_size(weights.shape)
+
+    if ctx.needs_input_grad[0]:
+        read = states.clamp(min=0)
+        if columns is not None:
+            read = columns.expand(len(scores), -1).gather(1, read)
+        gradients[0] = torch.zeros_like(scores).scatter_(2, read[..., None], scale.where(states >= 0, 0)[..., None])
+    if ctx.needs_input_grad[1]:
+        gradients[1] = tally(arcs.flatten(1), trellis.log_arcs)
+    if ctx.needs_input_grad[2]:
+        gradients[2] = tally(states[:, :1], trellis.log_initial)
+    if ctx.needs_input_grad[3]:
+        gradients[3] = tally(states.gather(1, _last_frames(trellis)[:, : states.shape[1]]), trellis.log_final)
+    return tuple(gradients)
+
+
+def _refuse(ctx: Any, *_: Tensor) -> Gradients:
+    raise RuntimeError(
+        "posteriors can be differentiated once and log_likelihood twice; higher orders are not supported"
+    )
+
+
+torch.library.register_autograd(ops.forward_backward, _forward_backward_gradients, setup_context=_save)
+torch.library.register_autograd(ops.viterbi, _viterbi_gradients, setup_context=_save)
+torch.library.register_autograd(ops.covariances, _refuse)

@@ -1,0 +1,119 @@
+"""The recursions as `torch.library` operators, which take the fields of a `Trellis` first.
+
+They are registered without `torch.library.custom_op`, whose first call imports the compiler: a second of start-up.
+"""
+
+from collections.abc import Callable
+from math import nan
+
+import torch
+from torch import Tensor
+
+from avsr_torch.hmm import kernels
+from avsr_torch.hmm.checks import check_range
+from avsr_torch.hmm.kernels.interface import Trellis
+
+_TRELLIS = (
+    "Tensor scores, Tensor log_arcs, Tensor log_initial, Tensor log_final, Tensor lengths, Tensor? resumed, "
+    "Tensor source, Tensor target, Tensor? columns, SymInt num_junctions"
+)
+_FIELDS = len(Trellis._fields)
+
+Outputs = tuple[Tensor, ...]
+
+
+def _define(name: str, arguments: str, num_outputs: int, run: Callable, allocate: Callable) -> Callable[..., Outputs]:
+    qualified = f"avsr_torch::{name}"
+    schema = f"({arguments}) -> ({', '.join(['Tensor'] * num_outputs)})"
+    torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(qualified, "default", run)
+    torch.library.register_fake(qualified, allocate)
+    return getattr(torch.ops.avsr_torch, name).default
+
+
+def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., Outputs]) -> Callable[..., Outputs]:
+    """Define the operator for the back ends' function of this name. `allocate` gives its outputs' shapes."""
+
+    def run(*arguments: Tensor) -> Outputs:
+        arguments = tuple(x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
+        trellis, rest = _with_safe_lengths(Trellis._make(arguments[:_FIELDS])), arguments[_FIELDS:]
+        if trellis.scores.numel() == 0:
+            return tuple(output.zero_() for output in allocate(trellis, *rest))
+        return getattr(kernels.backend_for(trellis.scores.device.type), name)(trellis, *rest)
+
+    def fake(*arguments: Tensor) -> Outputs:
+        return allocate(Trellis._make(arguments[:_FIELDS]), *arguments[_FIELDS:])
+
+    return _define(name, _TRELLIS + extra, num_outputs, run, fake)
+
+
+def _with_safe_lengths(trellis: Trellis) -> Trellis:
+    """Refuse bad lengths on the CPU. On a device, where reading them would wait, spoil their sequences instead."""
+    lengths, scores = trellis.lengths, trellis.scores
+    if lengths.is_cpu:
+        check_range("lengths", lengths, 0, scores.shape[1])
+        return trellis if scores.is_cpu else trellis._replace(lengths=lengths.to(scores.device, non_blocking=True))
+    bad = (lengths < 0) | (lengths > scores.shape[1])
+    log_initial = torch.where(bad[:, None], nan, trellis.log_initial)
+    return trellis._replace(lengths=lengths.masked_fill(bad, scores.shape[1]), log_initial=log_initial)
+
+
+def _per_sequence(trellis: Trellis, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    return trellis.scores.new_empty((trellis.scores.shape[0], *shape), dtype=dtype)
+
+
+def _totals(trellis: Trellis) -> Tensor:
+    return _per_sequence(trellis, dtype=torch.float64)
+
+
+def _per_state(trellis: Trellis, wanted: bool = True) -> Tensor:
+    return _per_sequence(trellis, trellis.scores.shape[1] if wanted else 0, trellis.log_initial.shape[1])
+
+
+def _per_arc(trellis: Trellis, wanted: bool = True) -> Tensor:
+    return _per_sequence(trellis, trellis.source.shape[1] if wanted else 0)
+
+
+def _path(frames: Tensor, *_: object) -> Outputs:
+    shape = frames.shape[:2]
+    return frames.new_empty(shape, dtype=torch.int64), frames.new_empty((*shape, 2), dtype=torch.int64)
+
+
+def _pointers_and_scores(trellis: Trellis) -> Outputs:
+    frames, num_states = trellis.scores.shape[1], trellis.log_initial.shape[1]
+    backpointers = _per_sequence(trellis, frames, num_states + trellis.num_junctions, dtype=torch.int32)
+    return backpointers, _per_sequence(trellis, num_states), _totals(trellis)
+
+
+def _backtrace(backpointers: Tensor, source: Tensor, last_states: Tensor, lengths: Tensor, num_states: int) -> Outputs:
+    if lengths.is_cpu:
+        check_range("lengths", lengths, 0, backpointers.shape[1])
+    if backpointers.numel() == 0:
+        return _path(backpointers)
+    lengths = lengths.to(backpointers.device, non_blocking=True).clamp(0, backpointers.shape[1])
+    backend = kernels.backend_for(backpointers.device.type)
+    return backend.backtrace(backpointers.contiguous(), source, last_states.contiguous(), lengths, num_states)
+
+
+forward = _recursion("forward", ", bool keep", 2, lambda trellis, keep: (_totals(trellis), _per_state(trellis, keep)))
+forward_backward = _recursion(
+    "forward_backward",
+    ", bool count",
+    3,
+    lambda trellis, count: (_totals(trellis), _per_state(trellis), _per_arc(trellis, count)),
+)
+covariances = _recursion(
+    "covariances",
+    ", Tensor state_values, Tensor arc_values",
+    2,
+    lambda trellis, *_: (_per_state(trellis), _per_arc(trellis)),
+)
+viterbi = _recursion("viterbi", "", 3, lambda trellis: (_totals(trellis), *_path(trellis.scores)))
+viterbi_forward = _recursion("viterbi_forward", "", 3, _pointers_and_scores)
+backtrace = _define(
+    "backtrace",
+    "Tensor backpointers, Tensor source, Tensor last_states, Tensor lengths, SymInt num_states",
+    2,
+    _backtrace,
+    _path,
+)
