@@ -1,1 +1,8 @@
 """Finding the mouth and measuring the lips."""
+
+from avsr_torch.features.lips.face import FaceDetector, FixedFace
+from avsr_torch.features.lips.mouth import Mouth
+from avsr_torch.features.lips.pixels import Pixels
+from avsr_torch.features.lips.tracking import MouthTracker
+
+__all__ = ["FaceDetector", "FixedFace", "Mouth", "MouthTracker", "Pixels"]

@@ -1,0 +1,89 @@
+"""Upright views of a part of each picture.
+
+Points are complex numbers x + iy, with the centre of the top-left pixel at 0. A *pose* [..., 2] is an origin and an
+axis, and puts the point z at `origin + axis * z` in the picture. A face's pose has its origin between the eyes and its
+axis from the left eye to the right one, so that z is in eye distances.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from avsr_torch.data.frames import Box, Frames
+
+
+def place(poses: Tensor, points: Tensor) -> Tensor:
+    """Where `poses` [..., 2] put `points` [..., N]."""
+    return poses[..., :1] + poses[..., 1:] * points
+
+
+def relative_to(poses: Tensor, points: Tensor) -> Tensor:
+    """The inverse of `place`."""
+    return (points - poses[..., :1]) / poses[..., 1:]
+
+
+def pose_of(points: Tensor) -> Tensor:
+    """The pose of a face whose first two `points` [..., N] are its eyes."""
+    return torch.stack([(points[..., 0] + points[..., 1]) / 2, points[..., 1] - points[..., 0]], -1)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows and columns of points around `centre`, `density` of them to an eye distance."""
+
+    height: int
+    width: int
+    density: float
+    centre: complex = 0j
+
+    @property
+    def corner(self) -> complex:
+        """The top-left point."""
+        return self.centre - complex(self.width - 1, self.height - 1) / (2 * self.density)
+
+    @cache  # noqa: B019 - grids are a few constants
+    def points(self, device: torch.device) -> Tensor:
+        """All the points, row by row, [height * width]."""
+        with torch.inference_mode(False):
+            rows, columns = torch.arange(self.height, device=device), torch.arange(self.width, device=device)
+            return self.corner + (columns + 1j * rows[:, None]).flatten() / self.density
+
+
+class View:
+    """The part of `frames` that `grid` covers under `poses` [T or 1, 2], averaged down to about the grid's density."""
+
+    def __init__(self, frames: Frames, poses: Tensor, grid: Grid, *, grey: bool) -> None:
+        height, width = frames.size
+        corner = grid.corner - grid.centre
+        corners = poses.new_tensor([corner, -corner, corner.conjugate(), -corner.conjugate()]) + grid.centre
+        covered = torch.view_as_real(place(poses, corners)).flatten(0, 1)
+        (left, top), (right, bottom) = covered.amin(0).tolist(), covered.amax(0).tolist()
+        step = max(min(round(poses[:, 1].abs().mean().item() / grid.density), height // 2, width // 2), 1)
+        (left, right), (top, bottom) = _span(left, right, width, step), _span(top, bottom, height, step)
+        self._pixels = frames.window(Box(left, top, right, bottom), step, poses.device, grey=grey)
+        size = torch.tensor([right - left, bottom - top], device=poses.device)
+        self._scale = 2 / size
+        self._shift = torch.tensor([1 - 2 * left, 1 - 2 * top], device=poses.device) / size - 1
+
+    def sample(self, poses: Tensor, grid: Grid) -> Tensor:
+        """Bilinear samples [T, C, height, width] in 0..255. The picture's edge is repeated outwards."""
+        where = torch.view_as_real(place(poses, grid.points(poses.device))) * self._scale + self._shift
+        where = where.view(-1, grid.height, grid.width, 2).expand(len(self._pixels), -1, -1, -1)
+        return F.grid_sample(self._pixels, where, padding_mode="border", align_corners=False)
+
+
+def sample(frames: Frames, poses: Tensor, grid: Grid, *, grey: bool = False) -> Tensor:
+    """Antialiased views [T, C, height, width] of `frames` at `grid` under `poses` [T or 1, 2]."""
+    return View(frames, poses, grid, grey=grey).sample(poses, grid)
+
+
+def _span(low: float, high: float, size: int, step: int) -> tuple[int, int]:
+    """Whole steps inside 0..size that cover low..high. The start is even, as chroma has half the resolution."""
+    unit = math.lcm(2, step)
+    start = min(max(math.floor(low) - step, 0), size - step) // unit * unit
+    steps = min(math.ceil((high - start) / step) + 1, (size - start) // step)
+    return start, start + step * max(steps, 1)

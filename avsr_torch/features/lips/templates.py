@@ -1,0 +1,67 @@
+"""Following a face by a template of its eyes and nose (Seymour, Ming and Stewart, 2005), on many frames at once."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from avsr_torch.data.frames import Frames
+from avsr_torch.features.lips.sampling import Grid, View, place
+
+# The eyes and nose, and nothing that moves with the jaw.
+_FACE = Grid(22, 34, 20, 0.25j)
+_REACH = 10  # points of _FACE that are searched on every side: half an eye distance
+_SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density, _FACE.centre)
+_STEPS = 5
+_OUTLIER = 0.3  # standard deviations of brightness at which a pixel counts half: blinks, brows, glints
+_SETTLED = 0.01  # eye distances: a last step longer than this means that the fit was still on its way
+
+
+class Template:
+    """The eyes and nose of the face at `pose` [2] in the one picture of `frame`."""
+
+    def __init__(self, frame: Frames, pose: Tensor) -> None:
+        picture = View(frame, pose[None], _SEARCHED, grey=True).sample(pose[None], _FACE)
+        picture = _standardise(picture.flatten(1)).view_as(picture)
+        self._values = picture.flatten()
+        coarse = F.avg_pool2d(picture, 2).flatten()
+        self._coarse = coarse - coarse.mean()
+        down, across = torch.gradient(picture[0, 0], spacing=1 / _FACE.density)
+        slope = torch.complex(across, down).flatten()
+        # The change of each pixel with a shift (2 numbers) and with a change of size and angle (2 numbers).
+        changes = torch.stack([slope, slope * _FACE.points(pose.device).conj()], 1)
+        self._jacobian = torch.view_as_real(changes).flatten(1)  # [N, 4]
+        self._products = (self._jacobian[:, :, None] * self._jacobian[:, None]).flatten(1)  # [N, 16]
+
+    def match(self, frames: Frames, start: Tensor) -> tuple[Tensor, Tensor]:
+        """The face's poses [T, 2] near the pose `start`, and how well each correlates with the template [T]."""
+        view = View(frames, start[None], _SEARCHED, grey=True)
+        poses = self._search(view, start)
+        damping = torch.eye(4, device=start.device)
+        unmoved = start.new_tensor([0, 1])
+        # Inverse compositional Lucas-Kanade (Baker and Matthews, 2004), reweighted against outliers.
+        for _ in range(_STEPS):
+            values = _standardise(view.sample(poses, _FACE).flatten(1))
+            errors = values - self._values
+            weights = errors.square().add_(_OUTLIER**2).reciprocal_()
+            hessians = (weights @ self._products).view(-1, 4, 4) + damping
+            step = torch.linalg.solve_ex(hessians, (weights * errors) @ self._jacobian).result
+            moved = torch.view_as_complex(step.clamp(-0.2, 0.2).contiguous().view(-1, 2, 2)) + unmoved
+            axis = poses[:, 1] / moved[:, 1]
+            poses = torch.stack([poses[:, 0] - axis * moved[:, 0], axis], 1)
+        correlation = values @ self._values / len(self._values)
+        return poses, correlation * (step.abs().amax(1) < _SETTLED)
+
+    def _search(self, view: View, start: Tensor) -> Tensor:
+        """`start`, shifted in each frame to the peak of normalised cross-correlation at half the density."""
+        area = F.avg_pool2d(view.sample(start[None], _SEARCHED), 2)[:, 0]
+        patches = area.unfold(1, _FACE.height // 2, 1).unfold(2, _FACE.width // 2, 1).flatten(3).flatten(1, 2)
+        patches = patches - patches.mean(2, keepdim=True)
+        best = ((patches @ self._coarse) / (patches.norm(dim=2) + 1)).argmax(1)
+        rows, columns = best // (_REACH + 1), best % (_REACH + 1)
+        shifts = ((2 * columns - _REACH) + 1j * (2 * rows - _REACH)) / _FACE.density
+        return torch.stack([place(start, shifts), start[1].expand(len(best))], 1)
+
+
+def _standardise(values: Tensor) -> Tensor:
+    # The floor keeps a flat picture at zero, where it correlates with nothing.
+    return F.layer_norm(values, values.shape[-1:], eps=0.1)
