@@ -1,0 +1,133 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from avsr_torch.data import manifest
+from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.data.media import Clip
+from avsr_torch.errors import InputError
+
+CLEAN = "path,text,speaker,start,end\nclips/a.mp4,null,ann,0.5,1.25\nclips/é.mp4,arrêt no,,,\n"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    (folder / "clips").mkdir()
+    for name in ("clips/a.mp4", "clips/é.mp4", "a.wav"):
+        (folder / name).touch()
+    return folder
+
+
+def read(folder, content):
+    (folder / "list.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_manifest(folder / "list.csv")
+
+
+def test_rows_become_clips_beside_the_manifest(folder, monkeypatch):
+    read(folder, 'path,text,audio\n\nclips/a.mp4,"Yes, ""sir""\nnow",a.wav\na.wav,nan\n')
+    monkeypatch.chdir(folder / "clips")
+    first, second = read_manifest("../list.csv")
+    beside = Path.cwd() / ".."
+    clip = Clip(beside / "clips/a.mp4", audio=beside / "a.wav")
+    assert first == Utterance(clip, 'Yes, "sir" now', None, "../list.csv, line 3")
+    assert second == Utterance(Clip(beside / "a.wav"), "nan", None, "../list.csv, line 5")
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "padded cells": CLEAN.replace(",", " , "),
+    "Excel on Windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "capitals": CLEAN.replace("path,text,speaker", "Path,TEXT,Speaker"),
+    "titles": 'sep=,\nMy 5" clips; the path to text,,,,\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,,\n \n"),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "trailing delimiters": CLEAN.replace("\n", ",\n").replace("end,", "end"),
+    "short rows": CLEAN.replace(",,,\n", ""),
+    "repeated header": CLEAN.replace("1.25\n", "1.25\n\ufeffpath,text,speaker,start,end\n"),
+    "decimal commas": re.sub(r"(\d)\.", r"\1,", CLEAN.replace(",", ";")).replace("1,25", "1,250"),
+    "quoted decimal commas": CLEAN.replace("0.5,1.25", '"0,500","1,250"'),
+    "exponents": CLEAN.replace("0.5", "5.00E-01"),
+    "decomposed name": CLEAN.replace("é.mp4", "e\u0301.mp4"),
+    "other order": "end,notes,text,start,path,speaker\n1.25,x,null,.5,clips/a.mp4,ann\n,,arrêt no,,clips/é.mp4,\n",
+}
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_each_way_of_saving_gives_the_same_rows(folder, content):
+    rows = [(row.clip, row.text, row.speaker) for row in read(folder, content)]
+    assert rows == [
+        (Clip(folder / "clips/a.mp4", 0.5, 1.25), "null", "ann"),
+        (Clip(folder / "clips/é.mp4"), "arrêt no", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it is empty"),
+        ("file,words\na.wav,yes", "columns 'path' and 'text', but it begins with 'file,words'"),
+        ("path,text\n", "lists no recordings"),
+        ("path,text,Text\na.wav,a,b", "line 1: two columns are named 'text'"),
+        ("path,text\na.wav,yes, sir", "line 2: this row has 3 cells and the header 2"),
+        ("path,text,speaker\na.wav,no,\na.wav,yes, sir,", "line 3: this row has 4 cells and the header 3"),
+        ('path,text\na.wav,"yes\na.wav,no\n', "line 2: can't split this row"),
+        ('path,text\na.wav,"yes\na.wav,"no"\n', "line 2: can't split this row"),
+        ("path,text\n,yes", "line 2: the path is empty"),
+        ("title\npath,text\na.wav,?", "line 3: the text of 'a.wav' has no words"),
+        ("path,text\na.wav,arrêt".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("path,text".encode("utf-16"), "line 1: this is not UTF-8"),
+        ('path,text,end\na.wav,yes,"1,250"', "line 2: the time '1,250' could mean 1.250 or 1250 seconds"),
+        ("path;text;start;end\na.wav;yes;0,5;1.250", "line 2: the end is '1.250', but the times also use commas"),
+        ("path,text,start\na.wav,yes,1:30", "line 2: the start is '1:30': it must be seconds"),
+        ("path,text,start\na.wav,yes,-1", "line 2: the start is '-1'"),
+        ("path,text,end\na.wav,yes,nan", "line 2: the end is 'nan'"),
+        ("path,text,end\na.wav,yes,1e999", "line 2: the end is '1e999'"),
+        ("path,text,start,end\na.wav,yes,2,1", "line 2: the end, 1 s, is not after the start, 2 s"),
+        ("path,text,audio\na.wav,yes,b.wav", "line 2: there is no file 'b.wav'"),
+        ("path,text\nclips,yes", "line 2: there is no file 'clips'"),
+        ("path,text\n" + "x" * 300 + ",yes", "line 2: there is no file"),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_a_fault_is_reported_with_line_and_cause(folder, content, message):
+    with pytest.raises(InputError, match=rf"list\.csv.*{re.escape(message)}"):
+        read(folder, content)
+
+
+def test_missing_files_are_listed_together(folder):
+    with pytest.raises(InputError) as caught:
+        read(folder, "path,text\n" + "".join(f"{index}.wav,yes\n" for index in range(13)))
+    lines = str(caught.value).splitlines()
+    assert lines[9].endswith("line 11: there is no file '9.wav'")
+    assert lines[10:] == ["and 3 more files are missing", f"Paths name local files, relative to {folder}"]
+
+
+def test_a_missing_or_oversized_manifest_is_refused(folder, monkeypatch):
+    with pytest.raises(InputError, match=r"none\.csv: can't read the manifest: No such file"):
+        read_manifest(folder / "none.csv")
+    monkeypatch.setattr(manifest, "MAX_FILE_BYTES", 20)
+    with pytest.raises(InputError, match="larger than the limit of 20 bytes"):
+        read(folder, CLEAN)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.sampled_from([*',;\t"\r\n\0 .1\\', "", "text"])), max_size=4))
+def test_a_damaged_manifest_gives_rows_or_a_message(folder, edits):
+    content = CLEAN
+    for position, piece in edits:
+        content = content[:position] + piece + content[position + 1 :]
+    try:
+        rows = read(folder, content)
+    except InputError as error:
+        assert "list.csv" in str(error)
+    else:
+        assert rows
+        assert all(row.clip.path.is_file() and row.text for row in rows)
