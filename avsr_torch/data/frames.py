@@ -111,8 +111,9 @@ class Frames:
     def __len__(self) -> int:
         return len(self._pictures)
 
-    def __getitem__(self, which: slice) -> Frames:
-        return Frames.gather(list(self.timed())[which])
+    def __getitem__(self, which: slice | list[int]) -> Frames:
+        pairs = list(self.timed())
+        return Frames.gather(pairs[which] if isinstance(which, slice) else [pairs[index] for index in which])
 
     @cached_property
     def size(self) -> tuple[int, int]:

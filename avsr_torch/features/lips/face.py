@@ -1,6 +1,6 @@
 """Locators: they say where the faces are in one picture, for the tracker to start from.
 
-A face is three points (see `sampling`): the eye on the picture's left, the other eye, and the middle of the mouth.
+A face is four points (see `sampling`): the eye on the picture's left, the other eye, the nose and the mouth's middle.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from avsr_torch.data.frames import Box, Frames
 from avsr_torch.errors import InputError
-from avsr_torch.features.lips.sampling import Grid, place, pose_of, relative_to, sample
+from avsr_torch.features.lips.centring import mouth_offset
+from avsr_torch.features.lips.sampling import Grid, mouth_pose_of, place, pose_of, relative_to, sample
 
 _WEIGHTS_URL = "https://github.com/kornia/data/raw/main/yunet_final.pth"
 _SIDES = (160, 480)  # the longer side of the reduced picture: a speaker's face is found at the first, cheap size
-_CANDIDATE, _FACE = 0.5, 0.9  # scores needed in the whole picture, and then close up
-_CLOSE_UP = Grid(96, 96, 24, 0.5j)
+_CANDIDATE, _FACE = 0.8, 0.9  # scores needed in the whole picture, and then close up
+_CLOSE_UP = Grid(80, 80, 24, 0.5j)
+_LOOKS = 3  # frames that are looked at closely
 _MOST_FACES = 4
 
 
@@ -59,7 +61,7 @@ class FaceDetector(nn.Module):
         self.pretrained.fill_(True)
 
     def locate(self, frame: Frames) -> Tensor:
-        """The faces [N, 3] in the one picture of `frame`, roughly."""
+        """The faces [N, 4] in the one picture of `frame`, roughly."""
         self.prepare()
         height, width = frame.size
         for side in _SIDES:
@@ -68,38 +70,39 @@ class FaceDetector(nn.Module):
             # The network halves the picture six times.
             padding = (0, max(64 - picture.shape[3], 0), 0, max(64 - picture.shape[2], 0))
             scores, points = self._detect(F.pad(picture, padding))
-            candidates = _distinct(scores[0], (points[0] + (0.5 + 0.5j)) * step - (0.5 + 0.5j))
-            faces = [self._look_closely(frame, pose_of(candidate)[None]) for candidate in candidates]
-            found = [place(pose_of(c), face) for c, face in zip(candidates, faces, strict=True) if face is not None]
-            if found:
-                return torch.stack(found)
-            if step == 1:
+            faces = _distinct(scores[0], (points[0] + (0.5 + 0.5j)) * step - (0.5 + 0.5j))
+            if len(faces) or step == 1:
                 break
-        return points.new_zeros(0, 3)
+        return faces
 
-    def _look_closely(self, frames: Frames, poses: Tensor) -> Tensor | None:
-        """The face [3] that is at about `poses` in `frames`, relative to them, or None if that is no face."""
-        pictures = sample(frames, poses, _CLOSE_UP)
-        # The network's points lean to one side; its mirror image leans to the other.
+    def refine(self, frames: Frames, faces: Tensor) -> Tensor | None:
+        """Correct one rough face that was followed through `frames`, [T, 4], or return None if it is no face."""
+        poses = pose_of(faces)
+        looks = sorted({(2 * look + 1) * len(frames) // (2 * _LOOKS) for look in range(_LOOKS)})
+        pictures = sample(frames[looks], poses[looks], _CLOSE_UP)
+        # The network's points lean to one side, and in a mirror to the other.
         scores, points = self._detect(torch.cat([pictures, pictures.flip(3)]))
         points = _CLOSE_UP.corner + points / _CLOSE_UP.density
-        points[len(poses) :] = -points[len(poses) :, :, [1, 0, 2]].conj()
+        points[len(looks) :] = -points[len(looks) :, :, [1, 0, 2, 3]].conj()
         scores = scores * (pose_of(points)[..., 0].abs() < 0.6)
         if scores.amax(1).mean() < _FACE:
             return None
         weights = scores.flatten() ** 8
-        return (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum()
+        faces = place(poses, (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum())
+        mouths = mouth_pose_of(faces)
+        faces[:, 3:] = place(mouths, mouth_offset(frames, mouths))
+        return faces
 
     def _detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """Every anchor's score [B, A] and face [B, A, 3], from RGB in 0..255."""
+        """Every anchor's score [B, A] and face [B, A, 4], from RGB in 0..255."""
         bgr = pictures.flip(1).to(self.network.model0.conv1.weight.dtype, memory_format=torch.channels_last)
         with torch.autocast(pictures.device.type, enabled=False):
             out = {name: value.float() for name, value in self.network(bgr).items()}
         scores = (out["conf"][..., 1] * out["iou"][..., 0].clamp(0, 1)).sqrt()
         centres, sizes = _anchors(*pictures.shape[2:], pictures.device)
         offsets = torch.view_as_complex(out["loc"][..., 4:].unflatten(2, (5, 2)).contiguous())
-        left_eye, right_eye, _, left_corner, right_corner = (centres + 0.1 * sizes * offsets).unbind(2)
-        return scores, torch.stack([left_eye, right_eye, (left_corner + right_corner) / 2], 2)
+        left_eye, right_eye, nose, left_corner, right_corner = (centres + 0.1 * sizes * offsets).unbind(2)
+        return scores, torch.stack([left_eye, right_eye, nose, (left_corner + right_corner) / 2], 2)
 
 
 class FixedFace(nn.Module):
@@ -124,19 +127,24 @@ class FixedFace(nn.Module):
         """There is nothing to fetch."""
 
     def locate(self, frame: Frames) -> Tensor:
-        """The one face, [1, 3]."""
+        """The one face, [1, 4]."""
         height, width = frame.size
-        return torch.tensor([[complex(x * width - 0.5, y * height - 0.5) for x, y in (*self.eyes, self.mouth)]])
+        points = (*self.eyes, self.nose, self.mouth)
+        return torch.tensor([[complex(x * width - 0.5, y * height - 0.5) for x, y in points]])
+
+    def refine(self, frames: Frames, faces: Tensor) -> Tensor | None:
+        """The points are taken as they were given."""
+        return faces
 
 
-def _distinct(scores: Tensor, faces: Tensor) -> list[Tensor]:
+def _distinct(scores: Tensor, faces: Tensor) -> Tensor:
     """The best of each cluster of confident anchors."""
-    kept: list[Tensor] = []
+    kept: list[int] = []
     poses = pose_of(faces)
-    while len(kept) < _MOST_FACES and scores[best := scores.argmax()] > _CANDIDATE:
-        kept.append(faces[best])
+    while len(kept) < _MOST_FACES and scores[best := int(scores.argmax())] > _CANDIDATE:
+        kept.append(best)
         scores = scores * (relative_to(poses[best], poses[:, 0]).abs() > 1.2)
-    return kept
+    return faces[kept]
 
 
 @lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avsr_torch.data.frames import Box, Frames
-from avsr_torch.features.lips.sampling import Grid, pose_of, sample
+from avsr_torch.features.lips.sampling import Grid, mouth_pose_of, sample
 
 CROP = Grid(64, 96, 64)
 """1.0 x 1.5 eye distances."""
@@ -47,19 +47,18 @@ class Mouth:
 
 
 def cut_mouths(frames: Frames, faces: Tensor, valid: Tensor) -> Mouth:
-    """The mouth regions of `faces` [T, 3] (two eyes and a mouth, as complex points), on the frames that are `valid`."""
+    """The mouth regions of `faces` [T, 4] (see `face`), on the frames that are `valid`."""
     height, width = frames.size
-    x, y = faces[:, 2].real, faces[:, 2].imag
+    x, y = faces[:, 3].real, faces[:, 3].imag
     valid = valid & (x >= 0) & (x < width) & (y >= 0) & (y < height)
     faces = faces * valid[:, None]
-    poses = torch.stack([faces[:, 2], pose_of(faces)[:, 1]], 1)
+    poses = mouth_pose_of(faces)
     if valid.all():
         crops = sample(frames, poses, CROP)
     else:
         crops = torch.zeros(len(frames), 3, CROP.height, CROP.width, device=faces.device)
         if valid.any():
-            shown = Frames.gather(pair for pair, ok in zip(frames.timed(), valid.tolist(), strict=True) if ok)
-            crops[valid] = sample(shown, poses[valid], CROP)
+            crops[valid] = sample(frames[valid.nonzero()[:, 0].tolist()], poses[valid], CROP)
     across = poses[:, 1] / CROP.density
     columns = torch.stack([across, 1j * across, poses[:, 0] + poses[:, 1] * CROP.corner], 1)
     return Mouth(frames.times, valid, torch.view_as_real(faces[:, :2]), crops, torch.view_as_real(columns).mT)

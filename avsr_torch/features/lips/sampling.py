@@ -31,6 +31,11 @@ def pose_of(points: Tensor) -> Tensor:
     return torch.stack([(points[..., 0] + points[..., 1]) / 2, points[..., 1] - points[..., 0]], -1)
 
 
+def mouth_pose_of(faces: Tensor) -> Tensor:
+    """The pose of `faces` [..., N], with its origin moved to their last point, the mouth."""
+    return torch.stack([faces[..., -1], faces[..., 1] - faces[..., 0]], -1)
+
+
 @dataclass(frozen=True)
 class Grid:
     """Rows and columns of points around `centre`, `density` of them to an eye distance."""

@@ -5,22 +5,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avsr_torch.data.frames import Frames
-from avsr_torch.features.lips.sampling import Grid, View, place
+from avsr_torch.features.lips.sampling import Grid, View, place, pose_of, relative_to, sample
 
 # The eyes and nose, and nothing that moves with the jaw.
-_FACE = Grid(22, 34, 20, 0.25j)
+_FACE = Grid(22, 34, 20)
+_ABOVE_NOSE = 0.35  # eye distances from the nose's tip up to the template's centre
 _REACH = 10  # points of _FACE that are searched on every side: half an eye distance
-_SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density, _FACE.centre)
+_SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density)
 _STEPS = 5
 _OUTLIER = 0.3  # standard deviations of brightness at which a pixel counts half: blinks, brows, glints
 _SETTLED = 0.01  # eye distances: a last step longer than this means that the fit was still on its way
 
 
 class Template:
-    """The eyes and nose of the face at `pose` [2] in the one picture of `frame`."""
+    """The mean picture of the eyes and nose of `faces` [T, 4] in `frames`."""
 
-    def __init__(self, frame: Frames, pose: Tensor) -> None:
-        picture = View(frame, pose[None], _SEARCHED, grey=True).sample(pose[None], _FACE)
+    def __init__(self, frames: Frames, faces: Tensor) -> None:
+        poses = pose_of(faces)
+        nose = relative_to(poses[0], faces[0])[2]
+        self._centre = 1j * (nose.imag - _ABOVE_NOSE)
+        poses = self._pose_of(faces)
+        self._shape = relative_to(poses[0], faces[0])
+        picture = sample(frames, poses, _FACE, grey=True).mean(0, keepdim=True)
         picture = _standardise(picture.flatten(1)).view_as(picture)
         self._values = picture.flatten()
         coarse = F.avg_pool2d(picture, 2).flatten()
@@ -28,12 +34,13 @@ class Template:
         down, across = torch.gradient(picture[0, 0], spacing=1 / _FACE.density)
         slope = torch.complex(across, down).flatten()
         # The change of each pixel with a shift (2 numbers) and with a change of size and angle (2 numbers).
-        changes = torch.stack([slope, slope * _FACE.points(pose.device).conj()], 1)
+        changes = torch.stack([slope, slope * _FACE.points(faces.device).conj()], 1)
         self._jacobian = torch.view_as_real(changes).flatten(1)  # [N, 4]
         self._products = (self._jacobian[:, :, None] * self._jacobian[:, None]).flatten(1)  # [N, 16]
 
-    def match(self, frames: Frames, start: Tensor) -> tuple[Tensor, Tensor]:
-        """The face's poses [T, 2] near the pose `start`, and how well each correlates with the template [T]."""
+    def match(self, frames: Frames, face: Tensor) -> tuple[Tensor, Tensor]:
+        """The face [T, 4] in each frame, sought near `face`, and its correlation with the template [T]."""
+        start = self._pose_of(face)
         view = View(frames, start[None], _SEARCHED, grey=True)
         poses = self._search(view, start)
         damping = torch.eye(4, device=start.device)
@@ -49,7 +56,11 @@ class Template:
             axis = poses[:, 1] / moved[:, 1]
             poses = torch.stack([poses[:, 0] - axis * moved[:, 0], axis], 1)
         correlation = values @ self._values / len(self._values)
-        return poses, correlation * (step.abs().amax(1) < _SETTLED)
+        return place(poses, self._shape), correlation * (step.abs().amax(1) < _SETTLED)
+
+    def _pose_of(self, faces: Tensor) -> Tensor:
+        origin, axis = pose_of(faces).unbind(-1)
+        return torch.stack([origin + axis * self._centre, axis], -1)
 
     def _search(self, view: View, start: Tensor) -> Tensor:
         """`start`, shifted in each frame to the peak of normalised cross-correlation at half the density."""

@@ -8,13 +8,12 @@ from torch import Tensor, nn
 from avsr_torch.data.frames import Box, Frames, regroup
 from avsr_torch.features.lips.face import FaceDetector, FixedFace
 from avsr_torch.features.lips.mouth import Mouth, cut_mouths, shows_something, whole_mouths
-from avsr_torch.features.lips.sampling import place, pose_of, relative_to
+from avsr_torch.features.lips.sampling import pose_of
 from avsr_torch.features.lips.templates import Template
 
 _BLOCK = 25  # frames handled together, which bounds both memory and the look ahead
 _MATCHED = 0.8  # the correlation at which a template still vouches for a face
 _RETRY = 0.3  # seconds between attempts to find a face while there is none
-_SAME_PLACE = 0.15  # eye distances within which the locator confirms the templates
 
 
 class MouthTracker(nn.Module):
@@ -57,77 +56,72 @@ class _Follower:
     def __init__(self, locator: FaceDetector | FixedFace, device: torch.device) -> None:
         self._locator, self._device = locator, device
         self._template: Template | None = None
-        self._pose = torch.zeros(2, dtype=torch.complex64, device=device)  # where the face was last seen
-        self._shape = self._pose.new_zeros(3)  # its eyes and mouth, relative to its pose
-        self._bystanders = self._pose.new_zeros(0)
+        self._face = torch.zeros(4, dtype=torch.complex64, device=device)  # where it was last seen
+        self._bystanders = self._face.new_zeros(0)
         self._next_attempt = -torch.inf
 
     def follow(self, frames: Frames) -> tuple[Tensor, Tensor]:
-        """The face [T, 3] in each frame, and whether it was found [T]."""
-        faces = self._pose.new_zeros(len(frames), 3)
+        """The face [T, 4] in each frame, and whether it was found [T]."""
+        faces = self._face.new_zeros(len(frames), 4)
         valid = torch.zeros(len(frames), dtype=torch.bool, device=self._device)
-
-        def record(start: int, poses: Tensor) -> int:
-            end = start + len(poses)
-            faces[start:end], valid[start:end] = place(poses, self._shape), True
-            return end
-
         done = lost_since = 0
         while done < len(frames):
-            poses = self._run(frames[done:])
-            if not len(poses) and self._find(frames[done : done + 1]):
-                poses = torch.cat([self._pose[None], self._run(frames[done + 1 :])])
-            if not len(poses):
+            run = self._resume(frames[done:])
+            if not len(run):
                 done += 1
                 continue
-            self._pose = poses[0]
-            earlier = self._run(frames[lost_since:done][::-1])
-            record(done - len(earlier), earlier.flip(0))
-            done = lost_since = record(done, poses)
-            self._pose, self._next_attempt = poses[-1], -torch.inf
+            assert self._template is not None
+            # The locator is not asked at every frame, so the face may have been back for a while.
+            earlier = _run(self._template, frames[lost_since:done][::-1], run[0]).flip(0)
+            span = slice(done - len(earlier), done + len(run))
+            faces[span], valid[span] = torch.cat([earlier, run]), True
+            done = lost_since = span.stop
+            self._face, self._next_attempt = run[-1], -torch.inf
         return faces, valid
 
-    def _run(self, frames: Frames) -> Tensor:
-        """The poses [N, 2] of as many of the first frames as the template can be followed through."""
-        runs, pose = [self._pose.new_zeros(0, 2)], self._pose
-        while self._template is not None and len(frames):
-            poses, correlation = self._template.match(frames, pose)
-            count = int((correlation > _MATCHED).cumprod(0).sum())
-            if not count:
-                break
-            runs.append(poses[:count])
-            frames, pose = frames[count:], poses[count - 1]
-        return torch.cat(runs)
-
-    def _find(self, frame: Frames) -> bool:
-        """Ask the locator for the face in one frame, and take a new template of it."""
-        time, (height, width) = frame.times.item(), frame.size
-        if time < self._next_attempt:
-            return False
-        step = max(min(height, width) // 64, 1)
-        if not shows_something(frame.window(Box(0, 0, width, height), step, self._device, grey=True)):
-            return False
+    def _resume(self, frames: Frames) -> Tensor:
+        """The face [N, 4] in the first N frames: by the template if it still fits, or else by a new one."""
+        nothing = self._face.new_zeros(0, 4)
+        if self._template is not None and len(run := _run(self._template, frames, self._face)):
+            return run
+        time = frames.times[0].item()
+        if time < self._next_attempt or not self._shows_something(frames[:1]):
+            return nothing
         self._next_attempt = time + _RETRY
-        face = self._choose(self._locator.locate(frame).to(self._device))
-        if face is None:
-            return False
-        self._pose = pose_of(face)
-        self._shape = relative_to(self._pose, face)
-        self._template = Template(frame, self._pose)
-        return True
+        candidates = self._locator.locate(frames[:1]).to(self._device)
+        for index in self._rank(candidates):
+            rough = candidates[index : index + 1]
+            run = _run(Template(frames[:1], rough), frames, rough[0])
+            faces = self._locator.refine(frames[: len(run)], run) if len(run) else None
+            if faces is not None:
+                self._template, self._face = Template(frames[: len(run)], faces), faces[0]
+                if len(candidates) > 1:
+                    self._bystanders = pose_of(torch.cat([candidates[:index], candidates[index + 1 :]]))[:, 0]
+                return _run(self._template, frames, self._face)
+        return nothing
 
-    def _choose(self, faces: Tensor) -> Tensor | None:
-        """At first the largest of `faces` [N, 3]; later the nearest, unless it stands where someone else stood."""
-        if not len(faces):
-            return None
+    def _shows_something(self, frame: Frames) -> bool:
+        height, width = frame.size
+        step = max(min(height, width) // 64, 1)
+        return bool(shows_something(frame.window(Box(0, 0, width, height), step, self._device, grey=True)))
+
+    def _rank(self, faces: Tensor) -> list[int]:
+        """Which of `faces` [N, 4] to try: at first by size; later by nearness, and none where someone else stood."""
         centres, axes = pose_of(faces).unbind(1)
         if self._template is None:
-            chosen = axes.abs().argmax()
-        else:
-            nearest_known = (centres[:, None] - torch.cat([self._pose[:1], self._bystanders])).abs().argmin(1)
-            if nearest_known.all():
-                return None
-            chosen = (centres - self._pose[0]).abs().masked_fill(nearest_known > 0, torch.inf).argmin()
-        if len(faces) > 1:
-            self._bystanders = centres[torch.arange(len(faces), device=self._device) != chosen]
-        return faces[chosen]
+            return axes.abs().argsort(descending=True).tolist()
+        distances = (centres[:, None] - torch.cat([pose_of(self._face)[:1], self._bystanders])).abs()
+        return [index for index in distances[:, 0].argsort().tolist() if distances[index].argmin() == 0]
+
+
+def _run(template: Template, frames: Frames, face: Tensor) -> Tensor:
+    """The face [N, 4] in as many of the first frames as `template` can be followed through, starting near `face`."""
+    runs = [face.new_zeros(0, 4)]
+    while len(frames):
+        faces, correlation = template.match(frames, face)
+        count = int((correlation > _MATCHED).cumprod(0).sum())
+        if not count:
+            break
+        runs.append(faces[:count])
+        frames, face = frames[count:], faces[count - 1]
+    return torch.cat(runs)
