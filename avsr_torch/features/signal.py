@@ -1,0 +1,102 @@
+"""Timed measurements, and the operations in time that bring them to the common clock.
+
+Each operation reads only valid frames, and looks a bounded time ahead.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+FRAME_RATE = 100
+"""Frames a second of the common clock. Frame `t` covers `t / FRAME_RATE` to `(t + 1) / FRAME_RATE` seconds."""
+
+_REACH = 0.15  # seconds; a frame further than this from every measurement has none
+
+
+class Signal(NamedTuple):
+    """One clip's measurements at their own rate. A stream that the clip lacks has no frames."""
+
+    values: Tensor  # [T, D]
+    times: Tensor  # [T] float64, seconds, rising
+    valid: Tensor  # [T] bool
+
+    @classmethod
+    def empty(cls, dim: int) -> "Signal":
+        return cls(torch.zeros(0, dim), torch.zeros(0, dtype=torch.float64), torch.zeros(0, dtype=torch.bool))
+
+    def to(self, device: torch.device | str) -> "Signal":
+        return Signal(*(tensor.to(device) for tensor in self))
+
+    @property
+    def clock_frames(self) -> int:
+        """The number of frames that the common clock needs to cover it."""
+        if len(self.times) == 0:
+            return 0
+        half_step = float(self.times[-2:].diff().sum().clamp(max=_REACH)) / 2
+        return max(1, round((float(self.times[-1]) + half_step) * FRAME_RATE))
+
+
+def clock(frames: int, device: torch.device) -> Tensor:
+    """The middle of each frame of the common clock, in seconds."""
+    return (torch.arange(frames, dtype=torch.float64, device=device) + 0.5) / FRAME_RATE
+
+
+def remove_sliding_mean(signal: Signal, past: float, ahead: float) -> Signal:
+    """Subtracts from each frame the mean of the valid frames from `past` seconds before it to `ahead` after."""
+    values, times, valid = signal
+    # The margin keeps rounding of timestamps from deciding about a frame that lies exactly on the edge.
+    first = torch.searchsorted(times, times - past - 1e-4)
+    last = torch.searchsorted(times, times + ahead + 1e-4)
+    masked = torch.where(valid[:, None], values, 0.0)
+    sums = torch.nn.functional.pad(masked.cumsum(0, dtype=torch.float64), (0, 0, 1, 0))
+    counts = torch.nn.functional.pad(valid.cumsum(0), (1, 0))
+    mean = (sums[last] - sums[first]) / (counts[last] - counts[first]).clamp(min=1)[:, None]
+    return Signal(masked - mean.to(values.dtype), times, valid)
+
+
+def interpolate(signal: Signal, at: Tensor) -> Signal:
+    """Cubic Hermite interpolation through the four nearest frames, whose times need not be evenly spaced.
+
+    A new frame is valid where the nearest old one is, and near. The ends of a run of valid frames are held.
+    """
+    values, times, valid = signal
+    end = len(times) - 1
+    after = torch.searchsorted(times, at, right=True)
+    left, right = (after - 1).clamp(0, end), after.clamp(0, end)
+    nearest = torch.where(at - times[left] <= times[right] - at, left, right)
+    left, right, before, beyond = _within_run(valid, nearest, [left, right, left - 1, right + 1])
+
+    def slope(first: Tensor, last: Tensor) -> Tensor:
+        """The change over the interval from `left` to `right`, at the mean rate from `first` to `last`."""
+        share = (times[right] - times[left]) / (times[last] - times[first]).clamp(min=1e-9)
+        return (values[last] - values[first]) * share.to(values.dtype)[:, None]
+
+    u = ((at - times[left]) / (times[right] - times[left]).clamp(min=1e-9)).clamp(0, 1).to(values.dtype)[:, None]
+    rise = values[right] - values[left]
+    bend = (1 - u) * (slope(before, right) - rise) + u * (rise - slope(left, beyond))
+    new_valid = valid[nearest] & ((times[nearest] - at).abs() <= _REACH)
+    return Signal(torch.where(new_valid[:, None], values[left] + u * (rise + (1 - u) * bend), 0.0), at, new_valid)
+
+
+def neighbours(signal: Signal, width: int, step: int) -> Tensor:
+    """`[T, width, D]`: frames `step` apart, centred on each frame. The ends of a run of valid frames are held."""
+    frames = torch.arange(len(signal.valid), device=signal.valid.device)
+    wanted = [frames + (index - width // 2) * step for index in range(width)]
+    return signal.values[torch.stack(_within_run(signal.valid, frames, wanted), 1)]
+
+
+def with_deltas(window: Tensor) -> Tensor:
+    """`[T, width, D]` to `[T, 2 * D]`: the middle frame, then the slope of the least-squares line through all."""
+    middle = window.shape[1] // 2
+    offsets = torch.arange(-middle, middle + 1, dtype=window.dtype, device=window.device)
+    return torch.cat([window[:, middle], (window * (offsets / offsets.square().sum())[:, None]).sum(1)], 1)
+
+
+def _within_run(valid: Tensor, anchors: Tensor, wanted: Sequence[Tensor]) -> list[Tensor]:
+    """Each of `wanted`, clamped to the unbroken run of valid (or of invalid) frames that its anchor lies in."""
+    run = (valid != valid.roll(1)).cumsum(0)
+    first = torch.searchsorted(run, run[anchors])
+    last = torch.searchsorted(run, run[anchors], right=True) - 1
+    return [index.clamp(first, last) for index in wanted]
