@@ -1,0 +1,87 @@
+"""Modules to JSON and back, for saved models and cache keys.
+
+A component keeps each constructor argument as an attribute of the same name. Loading builds only the classes that are
+listed here or that the caller passes in, so a model's files can't name code to run.
+"""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from pathlib import PurePath
+from typing import Any
+
+from torch import nn
+
+from avsr_torch.language import Grammar
+
+# Imported by name when a model needs them, so that one without video never loads kornia.
+_BUILT_IN = {
+    name: f"avsr_torch.{module}"
+    for module, names in {
+        "emissions": ["GaussianMixture"],
+        "features.audio": ["MFCC", "SoundSource"],
+        "features.lips": [
+            "FaceDetector",
+            "FixedFace",
+            "LipContours",
+            "LipGeometry",
+            "LipProfiles",
+            "LipShape",
+            "LipSource",
+            "MouthTracker",
+            "Pixels",
+        ],
+        "features.stream": ["Stream"],
+        "fusion": ["ConcatenatedStream", "MaxStreamPosterior", "SingleStream", "WeightedProduct"],
+        "language": ["WordModels"],
+        "recognition.decoding": ["Fusion"],
+        "recognition.recognizer": ["Recognizer"],
+        "recognition.scoring": ["Scorer"],
+    }.items()
+    for name in names
+}
+_TYPE = "$type"  # no word has a dollar sign, so a mapping from words is never taken for a component
+
+
+def describe(value: Any) -> Any:
+    """`value` as JSON, with each module as its class name and constructor arguments."""
+    if isinstance(value, Grammar):
+        return {_TYPE: "Grammar", **value.to_dict()}
+    if isinstance(value, Mapping | nn.ModuleDict):
+        return {name: describe(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | nn.ModuleList):
+        return [describe(item) for item in value]
+    if isinstance(value, nn.Module):
+        parameters = inspect.signature(type(value)).parameters.values()
+        names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        if lost := [name for name in names if not hasattr(value, name)]:
+            raise TypeError(f"{type(value).__name__} must keep its arguments {lost} as attributes of the same names")
+        return {_TYPE: type(value).__name__, **{name: describe(getattr(value, name)) for name in names}}
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:
+    """The inverse of `describe`, but for learned values. `classes` are the caller's own components."""
+    own = {cls.__name__: cls for cls in classes}
+
+    def built(value: Any) -> Any:
+        if isinstance(value, list):
+            return [built(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        arguments = {name: built(item) for name, item in value.items() if name != _TYPE}
+        match value.get(_TYPE):
+            case None:
+                return arguments
+            case "Grammar":
+                return Grammar.from_dict(arguments)
+            case name if name in own:
+                return own[name](**arguments)
+            case name if name in _BUILT_IN:
+                return getattr(import_module(_BUILT_IN[name]), name)(**arguments)
+            case name:
+                raise ValueError(
+                    f"{name!r} is not a built-in component: pass its class to Recognizer.load as `classes`"
+                )
+
+    return built(description)

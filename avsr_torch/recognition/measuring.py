@@ -1,0 +1,94 @@
+"""A source's measurements of a clip, through the cache, with any corruption applied to the media first."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+import avsr_torch
+from avsr_torch.data.cache import FeatureCache, content_digest
+from avsr_torch.data.media import Clip, Frames, Recording
+from avsr_torch.features.signal import Signal
+from avsr_torch.recognition.components import describe
+
+
+class CorruptedRecording(Recording):
+    """A recording with `corruptions` applied in order. What is random in them follows from `seed` and its content."""
+
+    def __init__(self, clip: Clip, corruptions: Sequence[Any], seed: int) -> None:
+        super().__init__(clip)
+        self._corruptions, self._seed = corruptions, seed
+
+    def sound(self, rate: int) -> Tensor:
+        sound = super().sound(rate)
+        for corruption, generator in self._each("audio"):
+            sound = corruption(sound, rate, generator)
+        return sound
+
+    def frames(self) -> Iterator[Frames]:
+        pieces = super().frames()
+        for corruption, generator in self._each("video"):
+            pieces = corruption(pieces, generator)
+        return pieces
+
+    def _each(self, medium: str) -> Iterator[tuple[Any, torch.Generator]]:
+        for index, corruption in enumerate(_of_medium(self._corruptions, medium)):
+            digest = hashlib.sha256(f"{self._seed} {medium} {index} {content_digest(self.clip)}".encode()).digest()
+            yield corruption, torch.Generator().manual_seed(int.from_bytes(digest[:7]))
+
+
+class CachedSource:
+    """A copy of a stream's source that stays on the CPU, where worker processes can run it, behind the cache."""
+
+    def __init__(self, source: Any, cache: FeatureCache, seed: int = 0) -> None:
+        self.source, self._cache, self._seed = copy.deepcopy(source).cpu(), cache, seed
+        weights = {name: tensor.contiguous() for name, tensor in self.source.state_dict().items()}
+        digest = hashlib.sha256(safetensors.torch.save(weights))
+        digest.update(json.dumps([describe(source), _code_digest(source.medium)]).encode())
+        self._key = digest.hexdigest()
+
+    def settings(self, corruptions: Sequence[Any]) -> list[Any]:
+        """All that the measurements depend on, but for the clip."""
+        applied = _of_medium(corruptions, self.source.medium)
+        return [self._key, [[describe(each), getattr(each, "digest", None), self._seed] for each in applied]]
+
+    def __call__(self, clip: Clip, corruptions: Sequence[Any] = ()) -> tuple[Signal, list[str]]:
+        """The measurements, and any warnings from decoding."""
+        # An entry serves any file with this content, so its warnings hold the place of the file's name.
+        names = {"\0path": str(clip.path), "\0audio": str(clip.audio)}
+
+        @torch.no_grad()
+        def measure() -> dict[str, Tensor]:
+            recording = CorruptedRecording(clip, corruptions, self._seed)
+            signal, text = self.source(recording), "\n".join(recording.warnings)
+            for mark, name in names.items():
+                text = text.replace(f"{name}: ", f"{mark}: ")
+            return {**signal._asdict(), "warnings": torch.tensor([ord(letter) for letter in text], dtype=torch.int32)}
+
+        entry = self._cache.fetch(clip, self.settings(corruptions), measure)
+        text = "".join(map(chr, entry.pop("warnings").tolist()))
+        for mark, name in names.items():
+            text = text.replace(mark, name)
+        return Signal(**entry), text.splitlines()
+
+
+def _of_medium(corruptions: Sequence[Any], medium: str) -> list[Any]:
+    return [corruption for corruption in corruptions if corruption.stream == medium]
+
+
+@cache
+def _code_digest(medium: str) -> str:
+    """Covers the code that shapes measurements, so that an upgrade never reads what an older version cached."""
+    root = Path(avsr_torch.__file__).parent
+    files = [
+        *(root / "data").glob("*.py"),
+        *(root / "features" / ("lips" if medium == "video" else "audio")).glob("*.py"),
+    ]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()

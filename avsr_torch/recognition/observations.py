@@ -1,0 +1,34 @@
+"""A batch of clips' features, on one clock."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from avsr_torch.features.signal import Signal
+
+
+class Observations(NamedTuple):
+    """A stream is invalid past its own end, which may come before the clip's."""
+
+    features: dict[str, Tensor]  # [B, T, D]
+    valid: dict[str, Tensor]  # [B, T]
+    lengths: Tensor  # [B]
+
+    @classmethod
+    def collate(cls, clips: Sequence[Mapping[str, Signal]], lengths: Sequence[int] | None = None) -> "Observations":
+        """Pad each clip's streams, as `Stream` returns them. By default a clip is as long as its longest stream."""
+        lengths = lengths or [max(len(signal.valid) for signal in clip.values()) for clip in clips]
+        features, valid = {}, {}
+        for name, (values, _, mask) in clips[0].items():
+            features[name] = values.new_zeros(len(clips), max(*lengths, 1), values.shape[1])
+            valid[name] = mask.new_zeros(features[name].shape[:2])
+            for row, clip in enumerate(clips):
+                features[name][row, : len(clip[name].valid)] = clip[name].values
+                valid[name][row, : len(clip[name].valid)] = clip[name].valid
+        return cls(features, valid, torch.tensor(lengths, device=next((mask.device for mask in valid.values()), None)))
+
+    def to(self, device: torch.device | str) -> "Observations":
+        features, valid = ({name: tensor.to(device) for name, tensor in each.items()} for each in self[:2])
+        return Observations(features, valid, self.lengths.to(device))

@@ -1,0 +1,135 @@
+"""Recordings in, words out."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.data.media import Clip, Recording
+from avsr_torch.errors import InputError
+from avsr_torch.features.signal import FRAME_RATE, Signal
+from avsr_torch.features.stream import Stream
+from avsr_torch.language import Grammar, Network, WordModels
+from avsr_torch.recognition import storage
+from avsr_torch.recognition.decoding import Fusion, best_words, timed_words
+from avsr_torch.recognition.observations import Observations
+from avsr_torch.recognition.scoring import Scorer, Scores
+from avsr_torch.recognition.transcript import Transcript
+
+
+class Recognizer(nn.Module):
+    """A trained recogniser. `avsr train` makes one, and `Recognizer.load` opens it.
+
+    Args:
+        streams: the features of each stream.
+        scorer: their emission models.
+        words: the word models that those score.
+        grammar: the sentences that can be recognised.
+        fusions: the ways to combine the streams, by name.
+        default_fusion: the one that is used unless another is asked for.
+    """
+
+    def __init__(
+        self,
+        streams: Mapping[str, Stream],
+        scorer: Scorer,
+        words: WordModels,
+        grammar: Grammar,
+        fusions: Mapping[str, Fusion],
+        default_fusion: str,
+    ) -> None:
+        super().__init__()
+        self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
+        self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
+        self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
+        self._expanded: dict[float, tuple[Grammar, Tensor, Network]] = {}
+        self.fusion()
+
+    @classmethod
+    def load(cls, directory: str | PathLike[str], classes: Iterable[type[nn.Module]] = ()) -> "Recognizer":
+        """Open a saved model on the CPU. `classes` are any components of your own that it was built with."""
+        model = storage.load(Path(directory), classes)
+        if not isinstance(model, cls):
+            raise InputError(f"{directory}: holds a {type(model).__name__}, not a recogniser")
+        return model.eval()
+
+    def save(self, directory: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write `config.json` and `model.safetensors`, which hold all that recognition needs."""
+        storage.save(self, Path(directory), overwrite)
+
+    @property
+    def device(self) -> torch.device:
+        return self.words.transition_logits.device
+
+    def fusion(self, name: str | None = None) -> Fusion:
+        """The fusion of that name, or the default one."""
+        name = self.default_fusion if name is None else name
+        if name not in self.fusions:
+            raise InputError(f"this model has no fusion {name!r}; it has {', '.join(self.fusions)}")
+        return self.fusions[name]
+
+    def forward(self, observations: Observations, fusion: str | None = None) -> Tensor:
+        """Fused scores `[B, T, P]` for the graph of `network`, differentiable in the features and the emissions."""
+        chosen = self.fusion(fusion)
+        return chosen(self.scorer(observations, chosen.streams), self.words)
+
+    @torch.no_grad()
+    def network(self, word_penalty: float = 0.0) -> Network:
+        """The grammar, expanded over the word models. It is built again only after one of the two has changed."""
+        logits = self.words.transition_logits
+        grammar, seen, network = self._expanded.get(word_penalty, (None, logits, None))
+        if network is None or grammar is not self.grammar or not _same(seen, logits):
+            network = self.words.lexicon().expand(self.grammar, word_penalty)
+            self._expanded[word_penalty] = self.grammar, logits.clone(), network
+        return network
+
+    @torch.no_grad()
+    def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
+        """The text of each sequence of a batch. It is empty where there is no evidence, or no sentence fits."""
+        lengths = scores.lengths * fusion.informed(scores).any(1)
+        found = best_words(fusion(scores, self.words), lengths, self.network(fusion.word_penalty), self.words)
+        return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
+
+    @torch.no_grad()
+    def transcribe(self, clip: str | PathLike[str] | Clip, fusion: str | None = None) -> Transcript:
+        """Recognise a media file. Where a stream is missing or fails, the others carry on and `warnings` says so.
+
+        Raises:
+            InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
+        """
+        chosen, recording = self.fusion(fusion), Recording(clip)
+        path = recording.clip.path
+        streams = {name: self.streams[name] for name in chosen.streams if name in self.streams}
+        with torch.autocast(self.device.type, enabled=False):
+            measured = {name: stream.source(recording).to(self.device) for name, stream in streams.items()}
+            gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]
+            if not any(len(signal.valid) for signal in measured.values()):
+                media = " or ".join(sorted({stream.source.medium for stream in streams.values()}))
+                raise InputError(f"{path}: has no {media}, which fusion {fusion or self.default_fusion!r} needs")
+            warnings = (*recording.warnings, *dict.fromkeys(gaps))
+            observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
+            if not any(valid.any() for valid in observations.valid.values()):
+                return Transcript((), warnings)
+            fused, network = self(observations, fusion), self.network(chosen.word_penalty)
+            (segments,) = best_words(fused, observations.lengths, network, self.words)
+            if not segments and not self.grammar.accepts(()):
+                seconds = fused.shape[1] / FRAME_RATE
+                raise InputError(f"{path}: no sentence of the grammar fits into its {seconds:.2f} s")
+            return Transcript(timed_words(fused[0], segments, network, self.words), warnings)
+
+
+def describe_gap(source: Any, signal: Signal) -> str | None:
+    """What a clip lacks of one stream, for its user to read, or None."""
+    frames, missing = len(signal.valid), int((~signal.valid).sum())
+    if frames == 0:
+        return f"has no {source.medium}"
+    if missing:
+        return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
+    return None
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return (first.device, first.dtype) == (second.device, second.dtype) and torch.equal(first, second)

@@ -1,0 +1,40 @@
+"""From each stream's features to its emission scores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from avsr_torch.fusion import Concatenation
+from avsr_torch.recognition.observations import Observations
+
+
+class Scores(NamedTuple):
+    """What a fusion rule reads."""
+
+    scores: dict[str, Tensor]  # [B, T, P]
+    valid: dict[str, Tensor]  # [B, T]
+    lengths: Tensor  # [B]
+
+
+class Scorer(nn.Module):
+    """An emission model for each stream. `derived` maps the name of a concatenated stream to the streams it joins."""
+
+    def __init__(self, emissions: Mapping[str, nn.Module], derived: Mapping[str, Sequence[str]] | None = None) -> None:
+        super().__init__()
+        self.emissions = nn.ModuleDict(emissions)
+        self.derived = {name: tuple(parts) for name, parts in (derived or {}).items()}
+
+    def inputs(self, observations: Observations, name: str) -> tuple[Tensor, Tensor]:
+        """The features and the mask that the emission model `name` reads."""
+        if name in self.derived:
+            return Concatenation(self.derived[name])(observations.features, observations.valid)
+        return observations.features[name], observations.valid[name]
+
+    def forward(self, observations: Observations, names: Iterable[str], columns: Tensor | None = None) -> Scores:
+        """The scores of the streams `names`: all columns, or each sequence's own `columns` [B, K]."""
+        scores, valid = {}, {}
+        for name in names:
+            features, valid[name] = self.inputs(observations, name)
+            scores[name] = self.emissions[name](features, columns)
+        return Scores(scores, valid, observations.lengths)
