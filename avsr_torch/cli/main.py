@@ -1,0 +1,88 @@
+"""Parses the command line. Each command is imported only when it runs, so that `--help` needs no torch."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from avsr_torch.errors import InputError
+
+_EXAMPLES = """examples:
+  avsr demo
+  avsr train data.train=train.csv data.dev=dev.csv grammar=commands.jsgf output_dir=run
+  avsr transcribe run/model clip.mp4
+  avsr evaluate model_dir=run/model data.test=test.csv fusion=msp output_dir=out
+
+`avsr COMMAND --help` lists a command's options."""
+
+_HYDRA_COMMANDS = {
+    "train": "train a recogniser on transcribed recordings (Hydra overrides)",
+    "evaluate": "measure a model's word error rate (Hydra overrides)",
+}
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        print(f"avsr-torch {import_module('importlib.metadata').version('avsr-torch')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="avsr",
+        description="Audio-visual speech recognition with hidden Markov models.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    demo = command("demo", "train and test on a small synthetic corpus, with no download")
+    demo.add_argument("--out", type=Path, help="a new folder in which to keep the corpus and the model")
+
+    for name, summary in _HYDRA_COMMANDS.items():
+        command(name, summary)
+
+    transcribe = command("transcribe", "recognise recordings")
+    transcribe.add_argument("model", type=Path, help="a model's folder, such as run/model")
+    transcribe.add_argument("files", type=Path, nargs="+", metavar="file")
+    transcribe.add_argument("--fusion", help="audio, video, concat, weighted or msp (default: the model's own)")
+    transcribe.add_argument("--format", dest="form", choices=["text", "json"], default="text")
+    transcribe.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
+
+    inspect = command("inspect", "show what the recogniser sees in clips or photographs")
+    inspect.add_argument("files", type=Path, nargs="+", metavar="file")
+    inspect.add_argument("--out", type=Path, help="the folder for pictures (default: inspect, or none with json)")
+    inspect.add_argument("--format", dest="form", choices=["text", "json"], default="text")
+    inspect.add_argument("--mouth-crops", action="store_true", help="the clips show only the mouth")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in _HYDRA_COMMANDS:
+        name, arguments = argv[0], {"overrides": argv[1:]}
+    else:
+        arguments = vars(_parser().parse_args(argv))
+        name = str(arguments.pop("command"))
+    if name == "inspect":
+        arguments["as_json"] = arguments.pop("form") == "json"
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("avsr_torch").setLevel(logging.INFO)
+    try:
+        return import_module(f"avsr_torch.cli.{name}").run(**arguments)
+    except InputError as error:
+        print(f"avsr {name}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,45 @@
+"""Balances each fusion's scores against the transitions and the grammar, on held-out clips."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import jiwer
+
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.corpus import Batch, Corpus, Example
+from avsr_torch.training.passes import Runner, Statistics
+
+# Of settings that tie, the first wins.
+_SCALES = (1.0, 0.5, 2.0, 0.25)
+_PENALTIES = (0.0, 10.0, 30.0, 100.0)
+
+
+def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner) -> dict[str, float]:
+    """Give each fusion the scale and word penalty with the fewest errors, and return the word error rates."""
+    candidates = {
+        name: [
+            Fusion(fusion.rule, fusion.scale * scale, penalty * scale)
+            for scale, penalty in product(_SCALES, _PENALTIES)
+        ]
+        for name, fusion in model.fusions.items()
+    }
+
+    def collect(batch: Batch) -> Statistics:
+        scores = model.scorer(batch.observations, model.scorer.emissions)
+        said = [" ".join(example.words) for example in batch.examples]
+        errors = {}
+        for name, fusions in candidates.items():
+            for index, fusion in enumerate(fusions):
+                counts = jiwer.process_words(said, model.decode(scores, fusion))
+                errors[name, index] = counts.substitutions + counts.deletions + counts.insertions
+        return errors
+
+    errors = runner.total("balancing on held-out clips", model, corpus.batches(examples, model.streams), collect)
+    words = sum(len(example.words) for example in examples)
+    rates = {}
+    for name, fusions in candidates.items():
+        fewest, index = min((errors[name, index], index) for index in range(len(fusions)))
+        model.fusions[name].scale, model.fusions[name].word_penalty = fusions[index].scale, fusions[index].word_penalty
+        rates[name] = fewest / words
+    return rates

@@ -1,0 +1,134 @@
+"""Clips as batches. Nothing is kept in memory: each pass reads what it needs from the cache."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.manifest import Utterance
+from avsr_torch.errors import InputError
+from avsr_torch.features.signal import Signal
+from avsr_torch.features.stream import Stream
+from avsr_torch.language import split_words
+from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.observations import Observations
+from avsr_torch.recognition.recognizer import describe_gap
+from avsr_torch.training.passes import Batches, Runner
+
+_BATCH_FRAMES = 10_000
+
+
+@dataclass(frozen=True)
+class Example:
+    """An utterance, as it sounds and looks under `corruptions`. `Corpus.measure` fills in the rest."""
+
+    utterance: Utterance
+    corruptions: tuple[nn.Module, ...] = ()
+    frames: Mapping[str, int] = field(default_factory=dict)  # each stream's length on the common clock
+    usable: frozenset[str] = frozenset()  # the streams that have a valid frame
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return split_words(self.utterance.text)
+
+    @property
+    def length(self) -> int:
+        return max(self.frames.values())
+
+
+@dataclass
+class Batch:
+    examples: Sequence[Example]
+    observations: Observations  # of the finished streams that were asked for
+    signals: dict[str, list[Signal]]  # the measurements that were asked for
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        signals = {name: [signal.to(device) for signal in clips] for name, clips in self.signals.items()}
+        return Batch(self.examples, self.observations.to(device), signals)
+
+
+class Corpus:
+    """Reads examples through `streams`.
+
+    Args:
+        cache: for measurements.
+        scratch: for finished features, which later passes would otherwise compute again. It must start empty, and a
+            stream must have learned all it will before its features are first asked for.
+        workers: processes that measure clips; None for one per core.
+    """
+
+    def __init__(
+        self,
+        streams: Mapping[str, Stream],
+        cache: FeatureCache,
+        scratch: FeatureCache | None = None,
+        workers: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.streams, self._scratch = streams, scratch
+        self._sources = {name: CachedSource(stream.source, cache, seed) for name, stream in streams.items()}
+        cores = min(torch.get_num_threads(), os.cpu_count() or 1)
+        self._workers = workers if workers is not None else cores if cores > 1 else 0
+
+    def measure(self, examples: Sequence[Example], runner: Runner, title: str) -> list[Example]:
+        """Fill the cache, and return the examples with what that showed. A clip that fails has its `error` set."""
+        batches = Batches(range(len(examples)), partial(_survey, self._sources, examples), self._workers)
+        found = runner.total(title, nn.Module(), batches, lambda batch: {"clips": [batch]})["clips"]
+        return [replace(examples[index], **facts) for index, facts in sorted(found, key=lambda pair: pair[0])]
+
+    def batches(
+        self, examples: Sequence[Example], features: Iterable[str] = (), signals: Iterable[str] = ()
+    ) -> Batches:
+        """Batches of similar length, with the finished `features` and the raw `signals` of those streams."""
+        groups: list[list[Example]] = [[]]
+        for example in sorted(examples, key=lambda example: example.length):
+            if groups[-1] and (len(groups[-1]) + 1) * example.length > _BATCH_FRAMES:
+                groups.append([])
+            groups[-1].append(example)
+        return Batches(groups, partial(self._load, features=tuple(features), signals=tuple(signals)))
+
+    def _load(self, examples: Sequence[Example], features: Sequence[str], signals: Sequence[str]) -> Batch:
+        clips = [{name: self._features(example, name) for name in features} for example in examples]
+        observations = Observations.collate(clips, [example.length for example in examples])
+        return Batch(
+            examples, observations, {name: [self._signal(each, name) for each in examples] for name in signals}
+        )
+
+    def _signal(self, example: Example, name: str) -> Signal:
+        return self._sources[name](example.utterance.clip, example.corruptions)[0]
+
+    def _features(self, example: Example, name: str) -> Signal:
+        stream = self.streams[name]
+
+        @torch.no_grad()
+        def compute() -> dict[str, Tensor]:
+            return stream(self._signal(example, name).to(stream.standardise.mean.device))._asdict()
+
+        if self._scratch is None:
+            return Signal(**compute())
+        settings = [name, self._sources[name].settings(example.corruptions)]
+        return Signal(**self._scratch.fetch(example.utterance.clip, settings, compute))
+
+
+def _survey(sources: Mapping[str, CachedSource], examples: Sequence[Example], index: int) -> tuple[int, dict[str, Any]]:
+    clip, corruptions = examples[index].utterance.clip, examples[index].corruptions
+    frames, usable, warnings = {}, set(), []
+    for name, source in sources.items():
+        try:
+            signal, decoding = source(clip, corruptions)
+        except InputError as error:
+            return index, {"error": str(error)}
+        frames[name] = signal.clock_frames
+        warnings += decoding
+        if gap := describe_gap(source.source, signal):
+            warnings.append(f"{clip.path}: {gap}")
+        if signal.valid.any():
+            usable.add(name)
+    return index, {"frames": frames, "usable": frozenset(usable), "warnings": tuple(dict.fromkeys(warnings))}

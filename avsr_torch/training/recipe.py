@@ -1,0 +1,149 @@
+"""From transcribed recordings to a trained recogniser."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+
+from torch import nn
+
+from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.media import Recording
+from avsr_torch.emissions import GaussianMixture
+from avsr_torch.errors import InputError
+from avsr_torch.features.stream import Stream
+from avsr_torch.fusion import ConcatenatedStream, SingleStream
+from avsr_torch.language import Grammar
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.scoring import Scorer
+from avsr_torch.training import selection
+from avsr_torch.training.balance import balance
+from avsr_torch.training.corpus import Corpus, Example
+from avsr_torch.training.gmm import GmmSettings, GmmStages, add_guide
+from avsr_torch.training.passes import Runner
+
+log = logging.getLogger(__name__)
+
+_PROBED = 20
+
+
+@dataclass
+class Trained:
+    model: Recognizer
+    dev_wer: dict[str, float]  # by fusion; empty if no clip could be held out
+    skipped: list[str]  # a message for each clip that was left out
+
+
+@dataclass
+class Recipe:
+    """What to train.
+
+    Args:
+        streams: untrained streams. The first is trained from the text, and aligns the others.
+        rules: makers of fusion rules, given `dims`, each stream's number of features. Each stream alone and
+            concatenation need no entry.
+        fusion: the model's default. None takes "msp", or the only stream.
+        grammar: None derives one from the transcripts.
+    """
+
+    streams: Mapping[str, Stream]
+    settings: GmmSettings
+    rules: Mapping[str, Callable[..., nn.Module]]
+    fusion: str | None = None
+    grammar: Grammar | None = None
+    seed: int = 0
+
+    def train(
+        self,
+        utterances: Sequence[Utterance],
+        dev_utterances: Sequence[Utterance] | None,
+        runner: Runner,
+        cache: FeatureCache,
+        workers: int | None = None,
+    ) -> Trained:
+        """Without `dev_utterances`, a part of `utterances` stands in for them, and is learned from last."""
+        examples, dev = ([Example(each) for each in part] for part in (utterances, dev_utterances or ()))
+        grammar = self.grammar or selection.default_grammar([*examples, *dev])
+        first_words = self.settings.first_words(grammar.vocabulary)
+        # Mistakes in the settings or the text show before minutes are spent on decoding.
+        self._untrained(self.streams, grammar)
+        selection.sound_clips(examples, grammar, first_words)
+        for stream in self.streams.values():
+            stream.source.prepare()
+
+        measurer = Corpus(self.streams, cache, None, workers, self.seed)
+        measured = measurer.measure([*examples, *dev], runner, "reading the clips")
+        examples, skipped = selection.sound_clips(measured[: len(examples)], grammar, first_words)
+        dev, dev_skipped = selection.sound_clips(measured[len(measured) - len(dev) :], grammar, first_words)
+        if warnings := [warning for example in [*examples, *dev] for warning in example.warnings]:
+            log.warning(selection.listing("Used as far as they go", warnings))
+        model = self._untrained(self._present(examples), selection.spoken_part(grammar, examples))
+        held_out = not dev
+        if held_out:
+            examples, dev = selection.hold_out(examples, self.seed)
+            log.info("No dev set was given: holding out %d of the training clips", len(dev))
+
+        runner.directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".features-", dir=runner.directory) as scratch:
+            examples = add_guide(model, examples)
+            corpus = Corpus(dict(model.streams), cache, FeatureCache(Path(scratch)), workers, self.seed)
+            gmm = GmmStages(model, self.settings, corpus, examples, runner)
+            for stage in gmm.stages():
+                stage()
+            dev_wer = balance(model, corpus, dev, runner) if dev else {}
+            if held_out and dev:
+                gmm.examples = [*examples, *dev]
+                gmm.reestimate_jointly("with the held-out clips", self.settings.iterations)
+        skipped += filter(None, (selection.fault(example, grammar, model.words) for example in examples))
+        return Trained(model.eval(), dev_wer, skipped + dev_skipped)
+
+    def _present(self, examples: Sequence[Example]) -> dict[str, Stream]:
+        """The streams that enough clips have to train on."""
+        streams = {}
+        for name, stream in self.streams.items():
+            usable = sum(name in example.usable for example in examples)
+            if 2 * usable >= len(examples):
+                streams[name] = stream
+            else:
+                lacking = len(examples) - usable
+                log.warning(
+                    "Training without %s: %s in %d of %d clips", name, stream.source.lack, lacking, len(examples)
+                )
+        if not streams:
+            raise InputError(f"none of the streams {', '.join(self.streams)} is in half of the training clips")
+        return streams
+
+    def _untrained(self, streams: Mapping[str, Stream], grammar: Grammar) -> Recognizer:
+        words = self.settings.first_words(grammar.vocabulary)
+        dims = {name: stream.dim for name, stream in streams.items()}
+        fusions = {name: Fusion(SingleStream(name)) for name in streams}
+        derived = {}
+        if len(streams) > 1:
+            if self.settings.concatenate:
+                derived["concat"] = list(streams)
+                fusions["concat"] = Fusion(ConcatenatedStream("concat", list(streams)))
+            # These rules divide each score by its stream's dimension. The scale gives that back.
+            fusions |= {name: Fusion(rule(dims=dims), mean(dims.values())) for name, rule in self.rules.items()}
+        dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
+        scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
+        default = self.fusion or ("msp" if "msp" in fusions else next(iter(fusions)))
+        return Recognizer(streams, scorer, words, grammar, fusions, default)
+
+
+def media_of(utterances: Sequence[Utterance]) -> set[str]:
+    """Which of "audio" and "video" any of a spread of the clips has."""
+    media, errors = set(), []
+    for utterance in utterances[:: max(len(utterances) // _PROBED, 1)]:
+        try:
+            recording = Recording(utterance.clip)
+        except InputError as error:
+            errors.append(str(error))
+        else:
+            media |= {name for name, has in (("audio", recording.has_audio), ("video", recording.has_video)) if has}
+    if not media:
+        raise InputError(selection.listing("None of the clips that were tried can be read", errors))
+    return media

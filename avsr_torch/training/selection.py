@@ -1,0 +1,87 @@
+"""What training decides before it starts: the grammar, the clips that it can use and those that it holds out."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from avsr_torch.data.cache import content_digest
+from avsr_torch.errors import InputError
+from avsr_torch.features.signal import FRAME_RATE
+from avsr_torch.language import Grammar, WordModels
+from avsr_torch.training.corpus import Example
+
+log = logging.getLogger(__name__)
+
+_MOST_BAD = 0.1  # share of a manifest's clips that may be skipped
+_HELD_OUT, _MOST_HELD_OUT = 0.1, 200
+_SHOWN = 10
+
+
+def default_grammar(examples: Sequence[Example]) -> Grammar:
+    """The list of transcripts where they are a small repeated set, and else a loop over their words."""
+    phrases = Counter(example.words for example in examples)
+    # The share of clips whose phrase occurs only once estimates how often a new clip will have a new phrase.
+    if sum(count == 1 for count in phrases.values()) <= 0.1 * len(examples) or max(map(len, phrases)) == 1:
+        log.info("No grammar was given: recognising one of the %d distinct transcripts", len(phrases))
+        return Grammar.from_phrases(phrases)
+    words = {word for phrase in phrases for word in phrase}
+    log.info("No grammar was given: recognising any sequence of the transcripts' %d words", len(words))
+    return Grammar.word_loop(words)
+
+
+def spoken_part(grammar: Grammar, examples: Sequence[Example]) -> Grammar:
+    """`grammar` without the words that no example has. An untrained model would fit noise better than any word."""
+    spoken = {word for example in examples for word in example.words}
+    if unspoken := [word for word in grammar.vocabulary if word not in spoken]:
+        log.warning("Never spoken in the training clips, so left out of the grammar: %s", ", ".join(unspoken))
+    return replace(grammar, arcs=tuple(arc for arc in grammar.arcs if arc.word in spoken))
+
+
+def fault(example: Example, grammar: Grammar, words: WordModels) -> str | None:
+    """Why training can't use a clip, or None. Before the clip is measured, only its transcript is judged."""
+    path = example.utterance.clip.path
+    if refusal := grammar.refusal(example.words):
+        return f"{path}: the grammar can't hold {example.utterance.text!r}: {refusal}"
+    if example.error or not example.frames:
+        return example.error
+    if not example.usable:
+        return "; ".join(example.warnings)
+    if example.length < (needed := words.shortest(example.words)):
+        return (
+            f"{path}: too short for {example.utterance.text!r}: it has {example.length} frames "
+            f"({example.length / FRAME_RATE:.2f} s), and the words need at least {needed}"
+        )
+    return None
+
+
+def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+    """The usable clips, and a message for each of the others. Many of those point to a mistake, and stop training."""
+    faults = [fault(example, grammar, words) for example in examples]
+    skipped = [f"{why} ({each.utterance.origin})" for each, why in zip(examples, faults, strict=True) if why]
+    if len(skipped) > _MOST_BAD * len(examples):
+        raise InputError(listing(f"{len(skipped)} of {len(examples)} clips can't be used", skipped))
+    return [example for example, why in zip(examples, faults, strict=True) if not why], skipped
+
+
+def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    """Training and held-out clips. Each word keeps at least two examples in training, or all that it has."""
+    left = Counter(word for example in examples for word in example.words)
+    held: set[int] = set()
+
+    def rank(index: int) -> bytes:
+        return hashlib.sha256(f"{seed} {content_digest(examples[index].utterance.clip)}".encode()).digest()
+
+    for index in sorted(range(len(examples)), key=rank):
+        taken = Counter(examples[index].words)
+        if len(held) < min(_HELD_OUT * len(examples), _MOST_HELD_OUT) and all(left[w] - taken[w] >= 2 for w in taken):
+            held.add(index)
+            left -= taken
+    return [each for index, each in enumerate(examples) if index not in held], [examples[i] for i in sorted(held)]
+
+
+def listing(title: str, lines: Sequence[str]) -> str:
+    """A message that shows the first few of `lines`."""
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])

@@ -1,0 +1,2 @@
+# The clips show only the mouth.
+locator: null

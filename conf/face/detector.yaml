@@ -1,0 +1,3 @@
+# Find the face anywhere in the picture.
+locator:
+  _target_: avsr_torch.features.lips.FaceDetector

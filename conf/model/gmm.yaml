@@ -1,0 +1,13 @@
+_target_: avsr_torch.training.gmm.GmmSettings
+states: null # of each word; null sets them by its mean duration
+frames_per_state: 3.0 # in frames of 10 ms, when states is null
+silence_states: 3 # 0 for no silence model
+skips: true # whether a state may be jumped over
+mixtures: null # Gaussians a state; null for as many as the data supports
+method: baum_welch # or viterbi
+flat_start_iterations: 8
+iterations: 4 # after each split
+joint_iterations: 2 # with all streams placing the frames together
+variance_floor: 0.01 # as a share of each feature's overall variance
+prior_count: 10.0 # frames' worth of pull on each variance towards the pooled one
+concatenate: true # train the emissions that fusion=concat needs

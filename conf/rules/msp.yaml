@@ -1,0 +1,3 @@
+msp:
+  _target_: avsr_torch.fusion.MaxStreamPosterior
+  _partial_: true
