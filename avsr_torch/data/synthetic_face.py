@@ -99,12 +99,11 @@ def _swayed(pictures: Tensor, times: Tensor, rng: random.Random) -> Tensor:
     """Shift, tilt and scale the head, starting within about a pixel of `FACE`."""
 
     def sway(reach: float) -> Tensor:
-        wave = torch.sin(2 * math.pi * rng.uniform(0.15, 0.5) * times)
+        wave = torch.sin(2 * math.pi * rng.uniform(0.15, 0.5) * times[:, None, None])
         return reach * (rng.uniform(-0.25, 0.25) + rng.uniform(-1, 1) * wave)
 
     angle, scale = sway(math.radians(4)), 1 + sway(0.02)
     cos, sin = scale * angle.cos(), scale * angle.sin()
-    # These coordinates run from -1 to 1, so 0.05 is about three pixels.
-    matrices = torch.stack([cos, -sin, sway(0.05), sin, cos, sway(0.04)], 1).view(-1, 2, 3)
-    grid = F.affine_grid(matrices, list(pictures.shape), align_corners=False)
+    x, y = (2 * centres - 1 for centres in _pixel_centres())  # from -1 to 1, so that 0.05 is about three pixels
+    grid = torch.stack([cos * x + (sway(0.05) - sin * y), sin * x + (sway(0.04) + cos * y)], 3)
     return F.grid_sample(pictures, grid, padding_mode="border", align_corners=False)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from avsr_torch.language.grammar_network import END, MAX_ARCS, START, STOP, GrammarError, Network
-from avsr_torch.language.jsgf import declared_encoding, expand_jsgf, looks_like_jsgf
+from avsr_torch.language.jsgf import expand_jsgf
+from avsr_torch.language.jsgf_syntax import declared_encoding, looks_like_jsgf
 from avsr_torch.language.text import split_words
 
 __all__ = ["Grammar", "GrammarError", "WordArc"]

@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-MAX_ARCS = 500_000
+MAX_ARCS = 200_000
 
 START, END = 0, 1
 EMPTY = ""  # the word of an arc that consumes nothing

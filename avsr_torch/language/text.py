@@ -23,7 +23,7 @@ def split_words(text: str) -> tuple[str, ...]:
     # NFKC would turn an acute accent that was typed for an apostrophe into a space and a mark.
     text = "".join(map(_plain, unicodedata.normalize("NFKC", text.replace("\u00b4", "'")))).lower()
     # Lowering the Turkish dotted capital I leaves a second dot on the i.
-    text = unicodedata.normalize("NFC", text.replace("i\u0307", "i"))
+    text = unicodedata.normalize("NFC", re.sub("i\u0307+", "i", text))
     words = _WORD.findall("".join(map(_spaced, text)))
     return tuple(word for word in words if not all(unicodedata.category(char)[0] == "M" for char in word))
 
