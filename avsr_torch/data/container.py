@@ -20,6 +20,7 @@ _RECORDINGS = (
 )
 _OPTIONS = {"format_whitelist": ",".join([_RECORDINGS, *_PHOTOGRAPHS]), "protocol_whitelist": "none"}
 
+_SMALL_PICTURE = 640 * 360  # pixels, up to which handing frames to threads costs more than it saves
 _SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need a run-up
 _LENGTH_TOLERANCE = 0.25  # seconds by which a whole file may fall short of its header
 
@@ -94,7 +95,8 @@ class MediaFile:
         with _open(self.path) as media:
             stream: Any = media.streams[index]
             if stream.type == "video":
-                stream.thread_type, stream.thread_count = "AUTO", torch.get_num_threads()
+                stream.thread_type = "AUTO"
+                stream.thread_count = torch.get_num_threads() if self.picture_area > _SMALL_PICTURE else 1
             if seek is not None:
                 try:
                     media.seek(int((seek + self._origin) / stream.time_base), stream=stream)

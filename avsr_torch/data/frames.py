@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -41,31 +40,25 @@ class Orientation(NamedTuple):
         return (stored.swapaxes(0, 1) if self.transposed else stored)[:: self.down, :: self.across]
 
 
-@dataclass(frozen=True)
 class Planes:
-    """A decoded 8-bit 4:2:0 picture of even size."""
+    """A decoded 8-bit 4:2:0 picture of even size. `yuv` are upright views of its three planes."""
 
-    frame: av.VideoFrame
-    orientation: Orientation
+    def __init__(self, frame: av.VideoFrame, orientation: Orientation) -> None:
+        self.frame, self.orientation = frame, orientation
+        self.yuv = [
+            orientation.apply(np.ndarray((p.height, p.width), np.uint8, memoryview(p), strides=(p.line_size, 1)))
+            for p in frame.planes
+        ]
+        self.shape = (3, *self.yuv[0].shape)
 
-    def plane(self, index: int) -> np.ndarray:
-        """An upright view of Y (0), U (1) or V (2)."""
-        plane = self.frame.planes[index]
-        shape, strides = (plane.height, plane.width), (plane.line_size, 1)
-        return self.orientation.apply(np.ndarray(shape, np.uint8, memoryview(plane), strides=strides))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (3, *self.plane(0).shape)
-
-    def to_rgb(self) -> tuple[Tensor, Tensor]:
+    def to_rgb(self) -> tuple[np.ndarray, np.ndarray]:
         """The matrix [3, 3] and offset [3, 1] that take YUV to RGB in 0..255."""
         red, blue = _LUMA_SHARES.get(self.frame.colorspace, _BT601)
         full_range = self.frame.color_range == ColorRange.JPEG or self.frame.format.name == "yuvj420p"
         black, y, c = (0.0, 1.0, 1.0) if full_range else (16.0, 255 / 219, 255 / 224)
         u, v, green = 2 * c * (1 - blue), 2 * c * (1 - red), 1 - red - blue
-        matrix = torch.tensor([[y, 0, v], [y, -u * blue / green, -v * red / green], [y, u, 0]])
-        return matrix, -matrix @ torch.tensor([[black], [128.0], [128.0]])
+        matrix = np.array([[y, 0, v], [y, -u * blue / green, -v * red / green], [y, u, 0]])
+        return matrix, -matrix @ [[black], [128], [128]]
 
 
 def rgb_picture(frame: av.VideoFrame, orientation: Orientation, converter: VideoReformatter) -> Tensor:
@@ -143,8 +136,8 @@ class Frames:
             return _mix(rgb.new_tensor([[red, 1 - red - blue, blue]]), rgb.new_zeros(1, 1), rgb) if grey else rgb
 
         def stacked(index: int, rows: slice, columns: slice) -> Tensor:
-            parts = np.stack([picture.plane(index)[rows, columns] for picture in planes])
-            return torch.from_numpy(np.ascontiguousarray(parts))[:, None].to(device)
+            parts = np.array([picture.yuv[index][rows, columns] for picture in planes])
+            return torch.from_numpy(parts)[:, None].to(device)
 
         matrix, offset = planes[0].to_rgb()
         luma = _reduce(stacked(0, slice(top, bottom), slice(left, right)), step)
@@ -157,7 +150,7 @@ class Frames:
         else:
             chroma = _reduce(chroma, step // 2)
         yuv = torch.cat([luma, chroma[..., : luma.shape[2], : luma.shape[3]]], 1)
-        return _mix(matrix.to(device), offset.to(device), yuv).clamp_(0, 255)
+        return _mix(yuv.new_tensor(matrix), yuv.new_tensor(offset), yuv).clamp_(0, 255)
 
 
 def regroup(pictures: Iterable[tuple[float, Tensor | Planes]], length: int) -> Iterator[Frames]:
@@ -168,7 +161,18 @@ def regroup(pictures: Iterable[tuple[float, Tensor | Planes]], length: int) -> I
 
 
 def _reduce(pictures: Tensor, step: int) -> Tensor:
-    return F.avg_pool2d(pictures.float(), step) if step > 1 else pictures.float()
+    """The mean of each `step` x `step` square, as floats."""
+    if step == 1:
+        return pictures.float()
+    # Whole rows are added first, as integers where they are such: several times as fast as `avg_pool2d`.
+    height, width = (side // step for side in pictures.shape[2:])
+    squares = pictures[..., : height * step, : width * step].unflatten(2, (height, step))
+    rows = squares[:, :, :, 0].to(torch.int16 if pictures.dtype == torch.uint8 and step <= 128 else torch.float32)
+    for row in range(1, step):
+        rows = rows + squares[:, :, :, row]
+    return (rows.float().reshape(-1, step) @ torch.full((step,), step**-2, device=rows.device)).view(
+        *rows.shape[:3], width
+    )
 
 
 def _mix(matrix: Tensor, offset: Tensor, pictures: Tensor) -> Tensor:

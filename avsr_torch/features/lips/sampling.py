@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -50,12 +51,17 @@ class Grid:
         """The top-left point."""
         return self.centre - complex(self.width - 1, self.height - 1) / (2 * self.density)
 
-    @cache  # noqa: B019 - grids are a few constants
     def points(self, device: torch.device) -> Tensor:
         """All the points, row by row, [height * width]."""
-        with torch.inference_mode(False):
-            rows, columns = torch.arange(self.height, device=device), torch.arange(self.width, device=device)
-            return self.corner + (columns + 1j * rows[:, None]).flatten() / self.density
+        rows, columns = torch.arange(self.height, device=device), torch.arange(self.width, device=device)
+        return self.corner + (columns + 1j * rows[:, None]).flatten() / self.density
+
+
+@cache
+def _basis(grid: Grid, device: torch.device) -> Tensor:
+    """The rows 1, x and y of the grid's points, [3, height * width]."""
+    points = grid.points(device)
+    return torch.stack([torch.ones_like(points.real), points.real, points.imag])
 
 
 class View:
@@ -64,20 +70,24 @@ class View:
     def __init__(self, frames: Frames, poses: Tensor, grid: Grid, *, grey: bool) -> None:
         height, width = frames.size
         corner = grid.corner - grid.centre
-        corners = poses.new_tensor([corner, -corner, corner.conjugate(), -corner.conjugate()]) + grid.centre
-        covered = torch.view_as_real(place(poses, corners)).flatten(0, 1)
-        (left, top), (right, bottom) = covered.amin(0).tolist(), covered.amax(0).tolist()
-        step = max(min(round(poses[:, 1].abs().mean().item() / grid.density), height // 2, width // 2), 1)
+        corners = np.array([corner, -corner, corner.conjugate(), -corner.conjugate()]) + grid.centre
+        origins, axes = poses.numpy(force=True).T[..., None]
+        covered = origins + axes * corners
+        left, top, right, bottom = covered.real.min(), covered.imag.min(), covered.real.max(), covered.imag.max()
+        step = max(min(round(float(abs(axes).mean()) / grid.density), height // 2, width // 2), 1)
         (left, right), (top, bottom) = _span(left, right, width, step), _span(top, bottom, height, step)
         self._pixels = frames.window(Box(left, top, right, bottom), step, poses.device, grey=grey)
-        size = torch.tensor([right - left, bottom - top], device=poses.device)
-        self._scale = 2 / size
-        self._shift = torch.tensor([1 - 2 * left, 1 - 2 * top], device=poses.device) / size - 1
+        # From a pose's four numbers to the 2 x 3 matrix that takes (1, x, y) to the window's coordinates in -1..1.
+        x, y = 2 / (right - left), 2 / (bottom - top)
+        linear = [[x, 0, 0, 0, 0, 0], [0, 0, 0, y, 0, 0], [0, x, 0, 0, 0, y], [0, 0, -x, 0, y, 0]]
+        self._linear = self._pixels.new_tensor(linear)
+        self._constant = self._pixels.new_tensor([(0.5 - left) * x - 1, 0, 0, (0.5 - top) * y - 1, 0, 0])
 
     def sample(self, poses: Tensor, grid: Grid) -> Tensor:
         """Bilinear samples [T, C, height, width] in 0..255. The picture's edge is repeated outwards."""
-        where = torch.view_as_real(place(poses, grid.points(poses.device))) * self._scale + self._shift
-        where = where.view(-1, grid.height, grid.width, 2).expand(len(self._pixels), -1, -1, -1)
+        matrices = torch.addmm(self._constant, torch.view_as_real(poses).flatten(1), self._linear)
+        where = (matrices.view(-1, 3) @ _basis(grid, poses.device)).view(-1, 2, grid.height, grid.width)
+        where = where.permute(0, 2, 3, 1).expand(len(self._pixels), -1, -1, -1)
         return F.grid_sample(self._pixels, where, padding_mode="border", align_corners=False)
 
 

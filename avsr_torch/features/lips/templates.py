@@ -12,7 +12,7 @@ _FACE = Grid(22, 34, 20)
 _ABOVE_NOSE = 0.35  # eye distances from the nose's tip up to the template's centre
 _REACH = 10  # points of _FACE that are searched on every side: half an eye distance
 _SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density)
-_STEPS = 5
+_STEPS = 4
 _OUTLIER = 0.3  # standard deviations of brightness at which a pixel counts half: blinks, brows, glints
 _SETTLED = 0.01  # eye distances: a last step longer than this means that the fit was still on its way
 
@@ -29,8 +29,9 @@ class Template:
         picture = sample(frames, poses, _FACE, grey=True).mean(0, keepdim=True)
         picture = _standardise(picture.flatten(1)).view_as(picture)
         self._values = picture.flatten()
-        coarse = F.avg_pool2d(picture, 2).flatten()
-        self._coarse = coarse - coarse.mean()
+        coarse = F.avg_pool2d(picture, 2)[0, 0]
+        self._shifted = _every_shift(coarse - coarse.mean())
+        self._covered = _every_shift(torch.ones_like(coarse))
         down, across = torch.gradient(picture[0, 0], spacing=1 / _FACE.density)
         slope = torch.complex(across, down).flatten()
         # The change of each pixel with a shift (2 numbers) and with a change of size and angle (2 numbers).
@@ -64,13 +65,18 @@ class Template:
 
     def _search(self, view: View, start: Tensor) -> Tensor:
         """`start`, shifted in each frame to the peak of normalised cross-correlation at half the density."""
-        area = F.avg_pool2d(view.sample(start[None], _SEARCHED), 2)[:, 0]
-        patches = area.unfold(1, _FACE.height // 2, 1).unfold(2, _FACE.width // 2, 1).flatten(3).flatten(1, 2)
-        patches = patches - patches.mean(2, keepdim=True)
-        best = ((patches @ self._coarse) / (patches.norm(dim=2) + 1)).argmax(1)
+        area = _standardise(F.avg_pool2d(view.sample(start[None], _SEARCHED), 2).flatten(1))
+        spread = area.square() @ self._covered - (area @ self._covered).square() / (len(self._values) / 4)
+        best = (area @ self._shifted * spread.clamp(min=1e-3).rsqrt()).argmax(1)
         rows, columns = best // (_REACH + 1), best % (_REACH + 1)
         shifts = ((2 * columns - _REACH) + 1j * (2 * rows - _REACH)) / _FACE.density
         return torch.stack([place(start, shifts), start[1].expand(len(best))], 1)
+
+
+def _every_shift(picture: Tensor) -> Tensor:
+    """The matrix [points searched, shifts] whose product with a searched area correlates it with `picture`."""
+    padded = F.pad(picture, (_REACH,) * 4)
+    return padded.unfold(0, _REACH + 1, 1).unfold(1, _REACH + 1, 1).flip(2, 3).reshape(-1, (_REACH + 1) ** 2)
 
 
 def _standardise(values: Tensor) -> Tensor:
