@@ -20,6 +20,7 @@ MAX_HEADER_LINE = 100
 _COLUMNS = ("path", "text", "speaker", "start", "end", "audio")
 _SECONDS = re.compile(r"\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\1[0-9]{3})*(?!\1)[.,][0-9]+")  # such as 1,200.5
 _MISSING_SHOWN = 10
 
 _Row = dict[str, str]  # a cell for each of _COLUMNS
@@ -122,7 +123,14 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
             raise InputError(f"{origin}: the path is empty")
         if not split_words(row["text"]):
             raise InputError(f"{origin}: the text of {row['path']!r} has no words")
-        yield origin, row
+        yield origin, row | {column: _plain_number(row[column]) for column in ("start", "end")}
+
+
+def _plain_number(cell: str) -> str:
+    """The cell in ordinary digits, and without its thousands separators where a decimal mark shows which they are."""
+    cell = unicodedata.normalize("NFKC", cell)
+    grouped = _GROUPED.fullmatch(cell)
+    return cell.replace(grouped[1], "") if grouped else cell
 
 
 def _decimal_mark(rows: dict[str, _Row], delimiter: str) -> str:

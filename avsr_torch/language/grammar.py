@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from avsr_torch.language.grammar_network import END, MAX_ARCS, START, STOP, GrammarError, Network
+from avsr_torch.language.grammar_network import END, MAX_ARCS, START, STOP, GrammarError, WordNetwork
 from avsr_torch.language.jsgf import expand_jsgf
 from avsr_torch.language.jsgf_syntax import declared_encoding, looks_like_jsgf
 from avsr_torch.language.text import split_words
@@ -59,7 +59,7 @@ class Grammar:
     @classmethod
     def from_phrases(cls, phrases: Iterable[Sequence[str]], source_name: str = "the phrase list") -> Grammar:
         """One of the phrases, each distinct one as likely as any other. A phrase is a sequence of words."""
-        network = Network(source_name)
+        network = WordNetwork(source_name)
         for phrase in sorted({_checked_words(phrase) for phrase in phrases}):
             network.add_phrase(START, END, phrase)
         return cls._from_network(network)
@@ -67,7 +67,7 @@ class Grammar:
     @classmethod
     def word_loop(cls, words: Iterable[str]) -> Grammar:
         """One or more of the words, in any order. After each, the sentence ends with probability 1/2."""
-        network = Network("the word loop")
+        network = WordNetwork("the word loop")
         again = network.add_node()
         for word in sorted(set(_checked_words(words))):
             network.add_arc(START, again, word)
@@ -97,7 +97,7 @@ class Grammar:
         return cls.from_phrases(filter(None, phrases), str(path))
 
     @classmethod
-    def _from_network(cls, network: Network) -> Grammar:
+    def _from_network(cls, network: WordNetwork) -> Grammar:
         nodes = network.reduce()
         log_final = tuple(arcs.pop(STOP, -math.inf) for arcs in nodes)
         if not any(nodes):

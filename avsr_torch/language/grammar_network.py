@@ -18,7 +18,7 @@ class GrammarError(ValueError):
     """A grammar can't be used. The message gives the cause, and the file and line where there is one."""
 
 
-class Network:
+class WordNetwork:
     """Weighted arcs, some of them empty, that lead from START to END.
 
     Weights are relative: a node's arcs share probability 1, among those from which END can be reached.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from avsr_torch.language.grammar_network import END, START, GrammarError, Network
+from avsr_torch.language.grammar_network import END, START, GrammarError, WordNetwork
 from avsr_torch.language.jsgf_syntax import Choice, Expression, Reference, Repeat, Rules, Series, Words
 
 MAX_NESTING = 1_000
@@ -16,9 +16,9 @@ class _Place(NamedTuple):
     depth: int
 
 
-def expand_jsgf(text: str, source_name: str) -> Network:
+def expand_jsgf(text: str, source_name: str) -> WordNetwork:
     """The network of the sentences that any public rule allows."""
-    rules, network = Rules(text, source_name), Network(source_name)
+    rules, network = Rules(text, source_name), WordNetwork(source_name)
     entries: dict[tuple[str, int], int] = {}  # (rule, the node that follows it) -> its first node
     # Expressions still to be laid from one node to another. Each is the only one that adds arcs to its first node.
     pending: list[tuple[Expression, int, int, _Place]] = []

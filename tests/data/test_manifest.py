@@ -69,6 +69,11 @@ def test_each_way_of_saving_gives_the_same_rows(folder, content):
     ]
 
 
+@pytest.mark.parametrize("cell", ["1,200.5", "1.200,5", "1\u202f200,5", "1'200.5", "\uff11\uff12\uff10\uff10.5"])
+def test_a_time_may_be_formatted_where_it_has_one_reading(folder, cell):
+    assert read(folder, f'path,text,end\na.wav,yes,"{cell}"')[0].clip.end == 1200.5
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
