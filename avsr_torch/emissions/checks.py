@@ -23,12 +23,16 @@ def check_inputs(
             raise ValueError(
                 f"columns must be integers of shape [{len(features)}, K], got {columns.dtype} {list(columns.shape)}"
             )
-        if can_inspect(columns) and ((columns < 0) | (columns >= count)).any():
-            raise ValueError(f"columns must lie in 0..{count - 1}, got {int(columns.min())}..{int(columns.max())}")
+        check_states(columns, count, "columns")
         count = columns.shape[1]
     expected = [*features.shape[:2], count]
     if occupancy is not None and list(occupancy.shape) != expected:
         raise ValueError(f"occupancy must have shape {expected}, got {list(occupancy.shape)}")
+
+
+def check_states(states: Tensor, count: int, name: str = "states") -> None:
+    if can_inspect(states) and ((states < 0) | (states >= count)).any():
+        raise ValueError(f"{name} must lie in 0..{count - 1}, got {int(states.min())}..{int(states.max())}")
 
 
 def can_inspect(tensor: Tensor) -> bool:

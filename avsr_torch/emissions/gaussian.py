@@ -7,7 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.emissions import quadratic
-from avsr_torch.emissions.checks import can_inspect, check_inputs, check_sizes
+from avsr_torch.emissions.categorical import draw
+from avsr_torch.emissions.checks import can_inspect, check_inputs, check_sizes, check_states
+from avsr_torch.emissions.clustering import cluster
+from avsr_torch.hmm.model_parameters import log_rows, shaped
 
 # float32 products err by about 1e-7 of their largest terms, so up to here scores are right to about 5e-4.
 _FLOAT32_REACH = 5000.0
@@ -63,15 +66,12 @@ class GaussianMixture(nn.Module):
     ) -> None:
         """Set any of the three, in the shapes in which they are read. With one component, its axis may be left out."""
         if means is not None:
-            self.means.copy_(self._shaped("means", means, self.means))
+            self.means.copy_(shaped("means", means, self.means))
         if weights is not None:
-            weights = self._shaped("weights", weights, self.logits)
-            if (weights < 0).any() or (weights.sum(1) == 0).any():
-                raise ValueError("weights must not be negative, nor all zero for a state")
-            self.logits.copy_(weights.log())
+            self.logits.copy_(log_rows("weights", weights, self.logits))
         if covariances is not None:
             like = self.means if self.couplings is None else self.couplings
-            self._set_covariances(self._shaped("covariances", covariances, like), slice(None))
+            self._set_covariances(shaped("covariances", covariances, like), slice(None))
 
     def forward(self, features: Tensor, columns: Tensor | None = None) -> Tensor:
         """Log densities [B, T, P] of features [B, T, D], or [B, T, K] for each sequence's own `columns` [B, K].
@@ -89,7 +89,7 @@ class GaussianMixture(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             centre = self.means.detach()[states].mean((0, 1), dtype=dtype)
             table, reach = self._coefficients(states, centre)
-            exact = can_inspect(features) and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
+            exact = can_inspect(features) and _float32_products_are_exact()
             # float64 does not cancel however far apart the states are, and no TF32 or bfloat16 setting touches it.
             table = table.to(dtype) if exact and (reach < _FLOAT32_REACH).all() else table
             pieces = self._score_chunks(features, columns, table, centre.to(table.dtype))
@@ -145,10 +145,10 @@ class GaussianMixture(nn.Module):
         if variance_floor <= 0 or prior_count < 0:
             raise ValueError(f"expected variance_floor > 0 and prior_count >= 0, got {variance_floor}, {prior_count}")
         full = self.couplings is not None
-        counts = self._shaped("statistics['counts']", statistics["counts"], self.logits)
-        sums = self._shaped("statistics['sums']", statistics["sums"], self.means)
+        counts = shaped("statistics['counts']", statistics["counts"], self.logits)
+        sums = shaped("statistics['sums']", statistics["sums"], self.means)
         like = self.means if self.couplings is None else self.couplings
-        squares = self._shaped("statistics['squares']", statistics["squares"], like)
+        squares = shaped("statistics['squares']", statistics["squares"], like)
         seen = counts > _STARVED_COUNT
         if not seen.any():
             return
@@ -192,6 +192,41 @@ class GaussianMixture(nn.Module):
             grown.means[states, heaviest] += step
             grown.means[:, added] -= step
         return grown
+
+    @torch.no_grad()
+    def initialize(self, frames: Tensor, states: Tensor | None = None) -> None:
+        """Start from k-means on frames [N, D] in time order. `states` [N] has those that are known, else -1."""
+        self._check(frames[None], None)
+        self.origin.copy_(frames.mean(0, dtype=torch.float64))
+        points = frames.double() - self.origin
+        # Steps between frames measure the noise within a state, whatever each feature's unit.
+        points = points / points.diff(dim=0).square().mean(0).sqrt().nan_to_num().clamp(min=1e-100)
+        states = cluster(points, self.num_states, states, restarts=4)
+        components = states * self.mixtures
+        for members in states.argsort().split(states.bincount().tolist()):
+            components[members] += cluster(points[members], self.mixtures)
+
+        flat = GaussianMixture(self.logits.numel(), self.dim, 1, self.covariance).to(self.means)
+        flat.origin.copy_(self.origin)
+        sums = flat.statistics(frames[:, None], frames.new_ones(len(frames), 1, 1), components[:, None])
+        sums = {name: value.view(*self.logits.shape, *value.shape[2:]) for name, value in sums.items()}
+        # A component that k-means left empty starts as the whole data's Gaussian.
+        self.update({name: value.sum((0, 1)).expand_as(value) for name, value in sums.items()})
+        self.update(sums, prior_count=1)
+
+    @torch.no_grad()
+    def sample(self, states: Tensor) -> Tensor:
+        """A frame [..., D] drawn from each of `states` [...]."""
+        check_states(states, self.num_states)
+        chosen = states.flatten() * self.mixtures + draw(self.weights, states.flatten())
+        noise = torch.randn(len(chosen), self.dim, dtype=self.means.dtype, device=states.device)
+        if self.couplings is None:
+            noise *= (0.5 * self.log_variances).exp().flatten(0, 1)[chosen]
+        else:
+            groups = chosen.argsort().split(chosen.bincount(minlength=self.logits.numel()).tolist())
+            for factor, members in zip(self._factors().flatten(0, 1).to(noise.dtype), groups, strict=True):
+                noise[members] = noise[members] @ factor.T
+        return (self.means.flatten(0, 1)[chosen] + noise).view(*states.shape, self.dim)
 
     def _score_chunks(
         self, features: Tensor, columns: Tensor | None, table: Tensor, centre: Tensor
@@ -252,18 +287,14 @@ class GaussianMixture(nn.Module):
         self.couplings[where] = triangles.tril(-1).to(self.means.dtype)
         self.log_variances[where] = 2 * deviations.log().to(self.means.dtype)
 
-    def _shaped(self, name: str, values: Tensor, like: Tensor) -> Tensor:
-        values = torch.as_tensor(values, dtype=torch.float64, device=like.device)
-        if values.shape not in (like.shape, like.squeeze(1).shape):
-            raise ValueError(f"{name} must have shape {list(like.shape)}, got {list(values.shape)}")
-        if not values.isfinite().all():
-            raise ValueError(f"{name} must be finite, got NaN or infinity")
-        return values.reshape(like.shape)
-
     def _check(self, features: Tensor, columns: Tensor | None, occupancy: Tensor | None = None) -> None:
         if features.ndim != 3 or features.shape[2] != self.dim:
             raise ValueError(f"features must have shape [B, T, {self.dim}], got {list(features.shape)}")
         check_inputs(features, self.means, columns, occupancy)
+
+
+def _float32_products_are_exact() -> bool:
+    return torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
 
 
 def _frames_last(values: Tensor, dtype: torch.dtype) -> Tensor:

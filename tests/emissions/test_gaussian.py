@@ -188,6 +188,25 @@ def test_splitting_lets_em_find_the_modes(covariance):
 
 
 @both
+def test_samples_have_their_states_mean_and_covariance(covariance):
+    model = random_mixture(covariance, states=2)
+    frames = model.sample(torch.tensor([[0], [1]]).expand(2, 100_000))
+    matrices = model.covariances if covariance == "full" else model.covariances.diag_embed()
+    second = torch.einsum("pm,pmde->pde", model.weights, matrices + model.means[..., None] * model.means[:, :, None])
+    torch.testing.assert_close(frames.mean(1), (model.weights[..., None] * model.means).sum(1), atol=0.03, rtol=0)
+    torch.testing.assert_close(frames.mT @ frames / 100_000, second, atol=0.05, rtol=0.02)
+
+
+@both
+@pytest.mark.parametrize("count", [1, 2, 40])
+def test_initialize_copes_with_fewer_distinct_frames_than_components(covariance, count):
+    model, frames = GaussianMixture(3, 2, 2, covariance), (50.0 + torch.arange(count) % 2)[:, None].expand(-1, 2)
+    model.initialize(frames)
+    assert model(frames[None]).isfinite().all()
+    assert ((model.means - 50.5).abs() <= 0.5).all()
+
+
+@both
 def test_assign_round_trips(covariance):
     source, model, features = random_mixture(covariance), GaussianMixture(5, 3, 2, covariance), torch.randn(1, 4, 3)
     model.assign(source.means, source.covariances, source.weights)

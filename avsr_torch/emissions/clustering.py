@@ -1,0 +1,48 @@
+"""k-means, to give EM a start."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_SAMPLE_PER_CLUSTER = 200
+_ROUNDS = 10
+
+
+def cluster(points: Tensor, count: int, known: Tensor | None = None, restarts: int = 1) -> Tensor:
+    """A cluster for each point [N, D]. Where `known` [N] is not negative it is kept, and anchors its cluster."""
+    if known is None:
+        known = torch.full_like(points[:, 0], -1, dtype=torch.long)
+    labelled = known >= 0
+    if count == 1 or labelled.all():
+        return known.clamp(min=0)
+    anchors, sizes = _means(points[labelled], known[labelled], count)
+    sample = points[torch.randperm(len(points), device=points.device)[: count * _SAMPLE_PER_CLUSTER]]
+    trials = []
+    for _ in range(restarts):
+        centres = _seed(sample, anchors, sizes > 0)
+        for _ in range(_ROUNDS):
+            distances, nearest = torch.cdist(sample, centres).min(1)
+            means, members = _means(sample, nearest, count)
+            centres = means.where(((members > 0) & (sizes == 0))[:, None], centres)
+        trials.append((float(distances.square().sum()), centres))
+    centres = min(trials, key=lambda trial: trial[0])[1]
+    return known.where(labelled, torch.cat([torch.cdist(part, centres).argmin(1) for part in points.split(8192)]))
+
+
+def _seed(points: Tensor, anchors: Tensor, anchored: Tensor) -> Tensor:
+    """Greedy k-means++: of a few points drawn far from the centres so far, take the one that helps most."""
+    centres = anchors.clone()
+    cost = torch.cdist(points, anchors).square().where(anchored, torch.inf).amin(1)
+    for index in (~anchored).nonzero().flatten().tolist():
+        odds = cost.nan_to_num(posinf=1) + 1e-30
+        candidates = points[odds.multinomial(2 + int(math.log(len(anchors))), replacement=True)]
+        costs = torch.cdist(candidates, points).square().minimum(cost)
+        best = costs.sum(1).argmin()
+        centres[index], cost = candidates[best], costs[best]
+    return centres
+
+
+def _means(points: Tensor, clusters: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    sizes = clusters.bincount(minlength=count)
+    return points.new_zeros(count, points.shape[1]).index_add_(0, clusters, points) / sizes.clamp(min=1)[:, None], sizes

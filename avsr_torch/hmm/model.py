@@ -1,0 +1,254 @@
+"""A hidden Markov model as a module: learnable transitions and any emissions."""
+
+import warnings
+from math import inf
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.hmm import chunks, functional
+from avsr_torch.hmm.alignment import minimum_frames
+from avsr_torch.hmm.batch import Lengths
+from avsr_torch.hmm.checks import check_shape
+from avsr_torch.hmm.em import Batch, Corpus, expectations
+from avsr_torch.hmm.em_report import FitReport, diagnose
+from avsr_torch.hmm.graph import Graph
+from avsr_torch.hmm.labels import constrain
+from avsr_torch.hmm.model_graph import LearnedGraph
+from avsr_torch.hmm.model_inputs import Sequences, blanked, check_label_lengths, frame_mask, packed, padded, present
+from avsr_torch.hmm.model_parameters import log_rows
+from avsr_torch.hmm.sampling import sample_paths
+
+# An allowed arc that the data never took stays allowed, and its logit finite.
+_UNSEEN_PROBABILITY = 1e-10
+
+
+class Sample(NamedTuple):
+    features: Tensor  # [B, T, ...]
+    states: Tensor  # [B, T]
+
+
+class _Totals(NamedTuple):
+    log_likelihood: float  # a frame
+    skipped: list[int]
+    arc_counts: Tensor
+    initial_counts: Tensor
+    statistics: dict[str, Tensor]
+
+
+class HMM(LearnedGraph):
+    """A hidden Markov model, trained by EM (`fit`) or by any optimiser (`loss`).
+
+    Every method takes `features` as a padded tensor or array, [B, T, D] or [B, T] for symbols, with optional `lengths`
+    [B], or as a list of sequences of any lengths. A frame that is all NaN, or a negative symbol, is missing and gives
+    no evidence. `labels` are known states, in either form that `constrain` takes or as a list.
+
+    Args:
+        emissions: Any module from features [B, T, ...] to scores [B, T, S]. `fit` also needs its `statistics` and
+            `update`, and `sample` its `sample`.
+        num_states: S, if the emissions have no attribute of that name.
+        topology: "ergodic", or "left_to_right", which starts in state 0, stays or advances, and may end anywhere.
+            `restrict` sets any other.
+    """
+
+    def __init__(self, emissions: nn.Module, num_states: int | None = None, topology: str = "ergodic") -> None:
+        if not isinstance(emissions, nn.Module):
+            raise ValueError(f"emissions must be a module such as GaussianMixture(states, dim), got {emissions!r}")
+        count: Any = getattr(emissions, "num_states", None) if num_states is None else num_states
+        super().__init__(count)
+        self.emissions: Any = emissions
+        if topology == "left_to_right":
+            self.restrict(self.allowed_arcs.triu().tril(1), torch.arange(count) == 0)
+        elif topology != "ergodic":
+            raise ValueError(f"topology must be 'ergodic' or 'left_to_right', got {topology!r}")
+
+    @property
+    def transitions(self) -> Tensor:
+        """P(next state | state), [from, to]."""
+        return self.graph().log_weights.exp().view_as(self.transition_logits)
+
+    @property
+    def initial(self) -> Tensor:
+        """P(first state), [S]."""
+        return self.graph().log_initial.exp()
+
+    @torch.no_grad()
+    def assign(self, transitions: Tensor | None = None, initial: Tensor | None = None) -> None:
+        """Set the probabilities [from, to] and [S]. They replace the topology: what is zero is forbidden."""
+        if transitions is not None:
+            transitions = log_rows("transitions", transitions, self.transition_logits)
+            self.restrict(arcs=transitions > -inf).transition_logits.copy_(transitions.nan_to_num(neginf=0))
+        if initial is not None:
+            initial = log_rows("initial", initial, self.initial_logits)
+            self.restrict(starts=initial > -inf).initial_logits.copy_(initial.nan_to_num(neginf=0))
+
+    def graph(self) -> Graph:
+        """The current transitions as a graph, through which gradients reach the parameters."""
+        dtype = torch.promote_types(self.transition_logits.dtype, torch.float32)
+        log_transitions = self.transition_logits.where(self.allowed_arcs, -inf).log_softmax(1, dtype)
+        log_initial = self.initial_logits.where(self.allowed_starts, -inf).log_softmax(0, dtype)
+        return self._graph(log_transitions, log_initial, torch.zeros_like(log_initial))
+
+    def scores(self, features: Sequences, lengths: Lengths = None) -> Tensor:
+        """The emissions' scores [B, T, S], zero on missing frames: what the functions and streaming classes take."""
+        return self._prepare(features, lengths, None)[0]
+
+    def forward(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> Tensor:
+        """log p(features, known labels) [B]."""
+        return functional.log_likelihood(*self._prepare(features, lengths, labels))
+
+    def loss(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> Tensor:
+        """The negative log-likelihood a frame, for an optimiser."""
+        features, lengths = padded("features", features, lengths)
+        frames = (frame_mask(features, lengths) & present(features)).sum().clamp(min=1)
+        return -self(features, lengths, labels).sum() / frames
+
+    def posteriors(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> Tensor:
+        """p(state at t | all frames) [B, T, S]."""
+        return functional.posteriors(*self._prepare(features, lengths, labels))
+
+    def viterbi(
+        self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None
+    ) -> functional.BestPath:
+        """The most likely path, as `.states` [B, T]."""
+        return functional.viterbi(*self._prepare(features, lengths, labels))
+
+    @torch.no_grad()
+    def filter(self, features: Sequences, lengths: Lengths = None) -> Tensor:
+        """p(state at t | frames up to t) [B, T, S], without gradients. Append missing frames to predict."""
+        return chunks.forward(*self._prepare(features, lengths, None)).log_filtered.exp()
+
+    @torch.no_grad()
+    def sample(self, length: int, batch_size: int = 1) -> Sample:
+        """Draw sequences from the model, among those that can end where it allows."""
+        self._require("sample", "sample")
+        if length < 1 or batch_size < 1:
+            raise ValueError(f"length and batch_size must be positive, got {length} and {batch_size}")
+        no_evidence = self.initial_logits.new_zeros(1, length, self.num_states)
+        states = sample_paths(no_evidence, self.graph(), samples=batch_size)[:, 0]
+        if states[0, 0] < 0:
+            raise ValueError(f"the model has no path of {length} frames from an allowed start to an allowed end")
+        return Sample(self.emissions.sample(states), states)
+
+    @torch.no_grad()
+    def sample_posterior(
+        self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None, samples: int = 1
+    ) -> Tensor:
+        """Draw paths [samples, B, T] from p(states | features), with -1 past each length."""
+        return sample_paths(*self._prepare(features, lengths, labels), samples)
+
+    def initialize(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> None:
+        """Start the emissions from the data: by labels, an even split if no arc leads back, or else clustering."""
+        self._require("initialize", "initialize")
+        self._initialize(Corpus(features, lengths, labels, self.num_states))
+
+    @torch.no_grad()
+    def fit(
+        self,
+        features: Sequences,
+        lengths: Lengths = None,
+        labels: Sequences | None = None,
+        *,
+        iterations: int = 100,
+        tolerance: float = 1e-4,
+        **update_options: float,
+    ) -> FitReport:
+        """Run EM until an iteration gains less than `tolerance` nats a frame. Diagnostics are also issued as warnings.
+
+        Emissions whose parameters are still all zero are initialised first; any others are continued from.
+        `update_options`, such as `variance_floor`, go to the emissions' `update`.
+        """
+        self._require("fit", "statistics", "update")
+        if iterations < 1:
+            raise ValueError(f"iterations must be at least 1, got {iterations}")
+        corpus = Corpus(features, lengths, labels, self.num_states)
+        if hasattr(self.emissions, "initialize") and not any(x.any() for x in self.emissions.parameters()):
+            self._initialize(corpus)
+        batches = corpus.batches()
+        history: list[float] = []
+        for _ in range(iterations):
+            totals = self._expect(batches)
+            history.append(totals.log_likelihood)
+            if converged := len(history) > 1 and abs(history[-1] - history[-2]) < tolerance:
+                break
+            self.emissions.update(totals.statistics, **update_options)
+            _maximize(self.transition_logits, totals.arc_counts)
+            _maximize(self.initial_logits, totals.initial_counts)
+        diagnostics = diagnose(history, totals.skipped, totals.arc_counts, totals.initial_counts, self.allowed_arcs)
+        for diagnostic in diagnostics:
+            warnings.warn(diagnostic, stacklevel=3)
+        return FitReport(history, converged, totals.skipped, diagnostics)
+
+    def _prepare(
+        self, features: Sequences, lengths: Lengths, labels: Sequences | None
+    ) -> tuple[Tensor, Graph, Lengths]:
+        features, lengths = padded("features", features, lengths)
+        inside = frame_mask(features, lengths)
+        if isinstance(labels, list | tuple):
+            check_label_lengths(labels, inside.sum(1))
+            values = packed("labels", labels, None)[0].to(features.device)
+            labels = values.new_zeros(*inside.shape, *values.shape[1:]).index_put_((inside,), values)
+        known = None if labels is None else torch.as_tensor(labels)
+        seen = inside & present(features)
+        return self._scores(blanked(features, seen), lengths, seen, known), self.graph(), lengths
+
+    def _scores(self, features: Tensor, lengths: Lengths, seen: Tensor | None, labels: Tensor | None) -> Tensor:
+        scores = self.emissions(features)
+        check_shape("the emissions' scores", scores, (*features.shape[:2], self.num_states))
+        scores = scores if seen is None else blanked(scores, seen)
+        return scores if labels is None else constrain(scores, labels, lengths)
+
+    @torch.no_grad()
+    def _initialize(self, corpus: Corpus) -> None:
+        in_order = not self.allowed_arcs.tril(-1).any()
+        frames, states = corpus.frames, corpus.known_states(in_order)
+        if corpus.seen is not None:
+            frames, states = frames[corpus.seen], states[corpus.seen]
+        self.emissions.initialize(frames, states)
+        if not self.transition_logits.any():
+            # In a chain the last state stays for free, and would draw every frame unless the others expect their share.
+            stay_odds = (corpus.lengths.float().mean() / self.num_states - 1).clamp(min=1) if in_order else 2
+            self.transition_logits.diagonal().copy_((stay_odds * (self.allowed_arcs.sum(1) - 1).clamp(min=1)).log())
+
+    def _expect(self, batches: list[Batch]) -> _Totals:
+        graph = self.graph()
+        total, frames, skipped = 0.0, 0, []
+        arc_counts = torch.zeros_like(graph.log_weights, dtype=torch.float64)
+        initial_counts = torch.zeros_like(graph.log_initial, dtype=torch.float64)
+        statistics: dict[str, Tensor] = {}
+        for members, features, lengths, seen, labels in batches:
+            found = expectations(self._scores(features, lengths, seen, labels), graph, lengths)
+            if (spoiled := found.log_likelihood.isnan()).any():
+                raise ValueError(f"sequence {int(members[spoiled][0])} has a likelihood of NaN: check the parameters")
+            fits = found.log_likelihood > -inf
+            skipped += members[~fits].tolist()
+            total += float(found.log_likelihood[fits].sum(dtype=torch.float64))
+            frames += int((lengths if seen is None else (seen & frame_mask(seen, lengths)).sum(1))[fits].sum())
+            arc_counts += found.weight_counts
+            initial_counts += found.initial_counts
+            occupancy = found.occupancy if seen is None else blanked(found.occupancy, seen)
+            for name, value in self.emissions.statistics(features, occupancy).items():
+                statistics[name] = statistics.get(name, 0) + value
+        if frames == 0:
+            longest = batches[0].features.shape[1]
+            raise ValueError(
+                f"no sequence has a path: the longest has {longest} frames, and the model needs at least "
+                f"{minimum_frames(graph):.0f}. Labels, or symbols of probability zero, can also rule out every path"
+            )
+        return _Totals(
+            total / frames, sorted(skipped), arc_counts.view_as(self.allowed_arcs), initial_counts, statistics
+        )
+
+    def _require(self, action: str, *methods: str) -> None:
+        if not all(hasattr(self.emissions, method) for method in methods):
+            raise ValueError(
+                f"{action} needs emissions with {' and '.join(f'`{method}`' for method in methods)}, which "
+                f"{type(self.emissions).__name__} lacks. Any emissions can be trained with an optimiser, on `loss`"
+            )
+
+
+def _maximize(logits: Tensor, counts: Tensor) -> None:
+    """Set each row that has counts to their proportions."""
+    totals = counts.sum(-1, keepdim=True)
+    logits.copy_((counts / totals).clamp(min=_UNSEEN_PROBABILITY).log().where(totals > 1e-6, logits))

@@ -1,0 +1,111 @@
+"""From what a user passes to an `HMM` (tensors, arrays or ragged lists) to frames and their lengths."""
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from avsr_torch.hmm.batch import Lengths
+from avsr_torch.hmm.checks import as_indices, check_range, check_shape
+
+Sequences = Tensor | np.ndarray | Sequence[Tensor] | Sequence[np.ndarray] | Sequence[Sequence[int]]
+
+
+def padded(name: str, sequences: Sequences, lengths: Lengths) -> tuple[Tensor, Lengths]:
+    """Return a batch [B, T, ...] and its lengths."""
+    if isinstance(sequences, Tensor | np.ndarray):
+        batch = _as_tensor(sequences)
+        _check_batch(name, batch)
+        return batch, lengths
+    parts = _parts(name, sequences, lengths)
+    return pad_sequence(parts, batch_first=True), [len(part) for part in parts]
+
+
+def packed(name: str, sequences: Sequences, lengths: Lengths) -> tuple[Tensor, Tensor]:
+    """Return all frames [N, ...], one sequence after another and without padding, and the lengths [B]."""
+    if isinstance(sequences, Tensor | np.ndarray):
+        batch, _ = padded(name, sequences, lengths)
+        inside = frame_mask(batch, lengths)
+        return batch.flatten(0, 1) if lengths is None else batch[inside], inside.sum(1)
+    parts = _parts(name, sequences, lengths)
+    return torch.cat(parts), torch.tensor([len(part) for part in parts], device=parts[0].device)
+
+
+def frame_mask(batch: Tensor, lengths: Lengths) -> Tensor:
+    """Return which frames [B, T] of a batch [B, T, ...] lie within their lengths."""
+    size, frames = batch.shape[:2]
+    if lengths is None:
+        return batch.new_ones(size, frames, dtype=torch.bool)
+    lengths = as_indices("lengths", lengths)
+    check_shape("lengths", lengths, (size,))
+    if lengths.is_cpu and not torch.compiler.is_compiling():
+        check_range("lengths", lengths, 0, frames)
+    return torch.arange(frames, device=batch.device) < lengths.to(batch.device, non_blocking=True)[:, None]
+
+
+def present(batch: Tensor) -> Tensor:
+    """Return which frames [B, T] are not missing. A missing frame is all NaN, or a negative symbol."""
+    if batch.is_floating_point():
+        return ~batch.isnan().flatten(2).all(2)
+    return batch >= 0 if batch.ndim == 2 else frame_mask(batch, None)
+
+
+def blanked(batch: Tensor, keep: Tensor) -> Tensor:
+    """Return the batch with zeros outside the frames `keep` [B, T], so that no NaN reaches a module's gradients."""
+    return batch.where(keep.view(*keep.shape, *[1] * (batch.ndim - 2)), batch.new_zeros(()))
+
+
+def check_finite(frames: Tensor, lengths: Tensor) -> bool:
+    """Require that each of the packed frames is finite or missing, and return whether any is missing."""
+    if frames.is_floating_point() and frames.sum().abs() < inf:
+        return False
+    seen = present(frames[None])[0]
+    bad = (seen & ~frames.isfinite().view(len(frames), -1).all(1)).nonzero()
+    if len(bad):
+        ends = lengths.cumsum(0)
+        sequence = int((ends <= bad[0]).sum())
+        raise ValueError(
+            f"features must be finite, but frame {int(bad[0] - (ends - lengths)[sequence])} of sequence {sequence} is "
+            "infinite or partly NaN. To mark a frame as missing, set all of it to NaN"
+        )
+    return not seen.all()
+
+
+def check_label_lengths(labels: Sequence, lengths: Tensor) -> None:
+    if len(labels) != len(lengths):
+        raise ValueError(f"labels must have an entry for each of the {len(lengths)} sequences, got {len(labels)}")
+    for number, (sequence, length) in enumerate(zip(labels, lengths.tolist(), strict=True)):
+        if len(sequence) != length:
+            raise ValueError(f"sequence {number} has {length} frames, but {len(sequence)} labels")
+
+
+def _parts(name: str, sequences: Sequence, lengths: Lengths) -> list[Tensor]:
+    if lengths is not None:
+        raise ValueError(f"lengths go with a padded tensor, but {name} is a list, whose sequences have their own")
+    parts = [_as_tensor(sequence) for sequence in sequences]
+    if not parts:
+        raise ValueError(f"{name} must hold at least one sequence, got none")
+    _check_batch(name, parts[0][None])
+    for number, part in enumerate(parts):
+        if part.ndim == 0 or part.shape[1:] != parts[0].shape[1:]:
+            raise ValueError(
+                f"{name} must differ only in length, but sequence 0 has shape {list(parts[0].shape)} and "
+                f"sequence {number} has {list(part.shape)}"
+            )
+    return parts
+
+
+def _as_tensor(values: object) -> Tensor:
+    # torch takes no array with negative strides, and warns of one that is read-only.
+    return torch.as_tensor(np.require(values, requirements="CW") if isinstance(values, np.ndarray) else values)
+
+
+def _check_batch(name: str, batch: Tensor) -> None:
+    if batch.ndim < (3 if batch.is_floating_point() else 2):
+        raise ValueError(
+            f"{name} must be a batch of floats [B, T, D] or integers [B, T], got {batch.dtype} {list(batch.shape)}. "
+            "Write x[None] for one sequence, and x[..., None] for one number a frame"
+        )
