@@ -77,7 +77,7 @@ class Graph:
 
     @classmethod
     def from_dense(cls, log_transitions: Tensor, log_initial: Tensor, log_final: Tensor | None = None) -> "Graph":
-        """Build a graph from a matrix [from, to], or one for each sequence. Entries of -inf are no arc and cost nothing.
+        """Build a graph from a matrix [from, to], or one for each sequence. An entry of -inf is no arc, and is free.
 
         The graph's `log_weights` is the flattened matrix.
         """

@@ -10,5 +10,5 @@ from avsr_torch.hmm.kernels.interface import Backend
 @cache
 def backend_for(device_type: str) -> Backend:
     """Return the back end for tensors on this kind of device. Its compiler is imported only now."""
-    name = "reference"
+    name = {"cpu": "cpu"}.get(device_type, "reference")
     return cast(Backend, import_module(f"{__name__}.{name}"))

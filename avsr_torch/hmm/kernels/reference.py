@@ -17,9 +17,9 @@ from avsr_torch.hmm.kernels.interface import Trellis
 class _Batch(NamedTuple):
     """A trellis in float64, with everything spelled out for each sequence."""
 
-    scores: Tensor  # [B, T, S], 0 past each length
+    scores: Tensor  # [B, T, S], 0 past each length, and NaN within it for a spoiled sequence
     log_arcs: Tensor  # [B, A], -inf on padding arcs
-    log_initial: Tensor  # [B, S], NaN for a spoiled sequence
+    log_initial: Tensor  # [B, S]
     log_final: Tensor  # [B, S]
     source: Tensor  # [B, A], 0 on padding arcs
     target: Tensor  # [B, A]
@@ -40,12 +40,11 @@ def _spell_out(trellis: Trellis) -> _Batch:
         for weights in (trellis.log_arcs.where(trellis.source >= 0, -inf), trellis.log_initial, trellis.log_final)
     )
     sound = (torch.cat([scores.flatten(1), log_arcs, log_initial, log_final], 1) < inf).all(1, keepdim=True)
+    scores = scores.where(sound[..., None] | ~inside, nan)
     source, target = (end.clamp(min=0).expand(size, -1) for end in (trellis.source, trellis.target))
     resumed = torch.zeros_like(sound) if trellis.resumed is None else trellis.resumed[:, None]
     num_nodes = scores.shape[2] + trellis.num_junctions
-    return _Batch(
-        scores, log_arcs, log_initial.where(sound, nan), log_final, source, target, inside, resumed, num_nodes
-    )
+    return _Batch(scores, log_arcs, log_initial, log_final, source, target, inside, resumed, num_nodes)
 
 
 def _finite(log_values: Tensor) -> Tensor:
@@ -84,13 +83,13 @@ def _log_alphas(batch: _Batch, reduce: Callable[..., Tensor] = _logsumexp_by) ->
         left, reached = _transition(batch, log_alpha, batch.source, batch.target, reduce)
         entering = reached[:, : scores.shape[1]]
         if t == 0:
-            entering = entering.where(batch.resumed & ~log_alpha.isnan(), log_alpha)
+            entering = entering.where(batch.resumed, log_alpha)
         log_alpha = (entering + scores).where(batch.inside[:, t], log_alpha)
         yield log_alpha, left, reached
 
 
 def _total(batch: _Batch, log_total: Tensor) -> Tensor:
-    return log_total.where(~batch.log_initial[:, 0].isnan(), nan).where(batch.inside[:, 0, 0], 0)
+    return log_total.where(batch.inside[:, 0, 0], 0)
 
 
 def prepare(source: Tensor, target: Tensor, num_states: int, num_junctions: int) -> None:
@@ -176,10 +175,11 @@ def viterbi_forward(trellis: Trellis) -> tuple[Tensor, Tensor, Tensor]:
     batch = _spell_out(trellis)
     arcs = torch.arange(batch.source.shape[1], device=batch.source.device).double()
     backpointers = batch.source.new_empty(*batch.scores.shape[:2], batch.num_nodes, dtype=torch.int32)
-    for t, (log_delta, left, reached) in enumerate(_log_alphas(batch, _max_by)):  # noqa: B007
+    for t, (log_delta, left, reached) in enumerate(_log_alphas(batch, _max_by)):
         terms = left.gather(1, batch.source) + batch.log_arcs
         winners = arcs.where((terms == reached.gather(1, batch.target)) & (terms > -inf), -inf)
         crossed = batch.inside[:, t] if t > 0 else batch.inside[:, t] & batch.resumed
+        crossed = crossed & ~log_delta.isnan().any(1, keepdim=True)
         backpointers[:, t] = _max_by(batch.target, winners, batch.num_nodes).clamp(min=-1).where(crossed, -1)
     log_offset = _total(batch, log_delta.amax(1))
     return backpointers, (log_delta - _finite(log_offset)[:, None]).to(trellis.scores.dtype), log_offset

@@ -1,0 +1,106 @@
+"""How a kernel sees its batch, one sequence of it, and one direction of that sequence's graph."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from avsr_torch.hmm.kernels.cpu.launch import inlined
+from avsr_torch.hmm.kernels.cpu.plan import Plan
+from avsr_torch.hmm.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    broadcast,
+    gather,
+    load,
+    load_first,
+    row_of,
+    store,
+    store_first,
+)
+
+
+class Batch(NamedTuple):
+    """A `Trellis` as arrays."""
+
+    scores: np.ndarray
+    log_arcs: np.ndarray
+    log_initial: np.ndarray
+    log_final: np.ndarray
+    lengths: np.ndarray
+    resumed: np.ndarray  # [G]
+    columns: np.ndarray  # [G, S in whole blocks] int32, padded with -1; [1, 0] where state s reads column s
+    shared: bool  # every sequence has the same arcs and arc weights
+
+
+class Frames(NamedTuple):
+    """One sequence's scores."""
+
+    scores: Pointer
+    columns: Pointer
+    tied: bool
+    num_columns: int
+    num_states: int
+
+
+class Route(NamedTuple):
+    """One graph's part of a `Plan`, and room for its weights."""
+
+    starts: Pointer
+    diagonal: Pointer
+    tails: Pointer
+    arcs: Pointer
+    weights: Pointer
+    state_blocks: int
+    blocks: int
+    slots: int
+
+
+@inlined
+def frames_of(batch: Batch, sequence: int) -> Frames:
+    scores, columns = row_of(batch.scores, sequence), row_of(batch.columns, sequence)
+    return Frames(scores, columns, batch.columns.shape[1] > 0, batch.scores.shape[2], batch.log_initial.shape[1])
+
+
+@inlined
+def route_of(plan: Plan, sequence: int, weights: Pointer) -> Route:
+    starts, blocks = row_of(plan.starts, sequence), plan.diagonal.shape[1]
+    tails, arcs = row_of(plan.tails, sequence), row_of(plan.arcs, sequence)
+    slots = np.int64(starts[blocks])
+    return Route(starts, row_of(plan.diagonal, sequence), tails, arcs, weights, plan.state_blocks, blocks, slots)
+
+
+@inlined
+def load_states(values: Pointer, num_states: int, at: int) -> Vector:
+    """Read a block from an unpadded row, with -inf past its end."""
+    return load(values + at) if at + LANES <= num_states else load_first(values + at, num_states - at, -inf)
+
+
+@inlined
+def store_states(values: Pointer, num_states: int, at: int, vector: Vector) -> None:
+    if at + LANES <= num_states:
+        store(values + at, vector)
+    else:
+        store_first(values + at, num_states - at, vector)
+
+
+@inlined
+def load_scores(frames: Frames, t: int, at: int) -> Vector:
+    scores = frames.scores + t * frames.num_columns
+    if frames.tied:
+        return gather(scores, load(frames.columns + at), -inf)
+    return load_states(scores, frames.num_states, at)
+
+
+@inlined
+def load_tails(row: Pointer, route: Route, block: int, slot: int) -> Vector:
+    """Read what a slot's arcs come from. Unused lanes may hold anything, from up to a block outside the row."""
+    tail = row + route.tails[slot]
+    return load(tail) if route.diagonal[block] else broadcast(tail)
+
+
+@inlined
+def fill(values: Pointer, count: int, value: float) -> None:
+    for i in range(count):
+        values[i] = value
