@@ -35,7 +35,7 @@ def expectations(scores: Tensor, graph: Graph, lengths: Lengths = None) -> Expec
     """Return what an M-step needs: the log-likelihood's gradients, whether or not gradients are enabled."""
     leaves = [x.detach().requires_grad_() for x in (scores, graph.log_weights, graph.log_initial)]
     with torch.enable_grad():
-        total = log_likelihood(leaves[0], graph.with_weights(*leaves[1:], graph.log_final.detach()), lengths)
+        total = log_likelihood(leaves[0], graph.with_weights(leaves[1], leaves[2], graph.log_final.detach()), lengths)
     return Expectations(total.detach(), *torch.autograd.grad(total, leaves, torch.ones_like(total)))
 
 

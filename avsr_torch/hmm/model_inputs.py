@@ -100,7 +100,7 @@ def _parts(name: str, sequences: Sequence, lengths: Lengths) -> list[Tensor]:
 
 def _as_tensor(values: object) -> Tensor:
     # torch takes no array with negative strides, and warns of one that is read-only.
-    return torch.as_tensor(np.require(values, requirements="CW") if isinstance(values, np.ndarray) else values)
+    return torch.as_tensor(np.require(values, requirements=("C", "W")) if isinstance(values, np.ndarray) else values)
 
 
 def _check_batch(name: str, batch: Tensor) -> None:
