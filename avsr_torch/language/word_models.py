@@ -11,6 +11,7 @@ from avsr_torch.hmm import Graph
 from avsr_torch.language.lexicon import Lexicon
 
 _FIRST_GUESS = (0.7, 0.29, 0.01)  # stay, advance, skip
+_FIRST_GUESS_IN_SILENCE = (0.9, 0.09, 0.01)
 _PRIOR_COUNT = 1.0  # keeps a move that training never saw possible
 
 
@@ -38,7 +39,8 @@ class WordModels(nn.Module):
         self.num_columns = self.first_columns.pop()
         moves = [[True, True, skips and state + 2 < size] for size in self.sizes for state in range(size)]
         self.register_buffer("moves", torch.tensor(moves), persistent=False)
-        self.transition_logits = nn.Parameter(torch.tensor(_FIRST_GUESS).log().repeat(self.num_columns, 1))
+        guesses = [_FIRST_GUESS] * (self.num_columns - silence_states) + [_FIRST_GUESS_IN_SILENCE] * silence_states
+        self.transition_logits = nn.Parameter(torch.tensor(guesses).log())
 
     @property
     def log_transitions(self) -> Tensor:

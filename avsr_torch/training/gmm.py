@@ -20,6 +20,8 @@ from avsr_torch.training.reestimation import Aligner, Reestimation
 from avsr_torch.training.stream_stages import StreamStages
 
 _GUIDE, _GUIDE_COMPONENTS = "guide", 20
+_EDGE_FRAMES, _TIED_PASSES = 5, 2
+_POOLED = 1e12  # a prior count that gives every state the pooled variance
 _FIRST_STATES = 6  # of each word, until its duration is known
 _FEWEST_STATES, _MOST_STATES = 3, 32
 _FRAMES_PER_GAUSSIAN, _MOST_MIXTURES = 40, 8
@@ -83,6 +85,8 @@ class GmmStages:
         guide = {first: 1.0}
         stages: list[Callable[[], None]] = [each.pca for each in streams.values() if each.stream.pca]
         stages += [each.standardise for each in streams.values() if each.stream.lda is None]
+        if settings.silence_states:
+            stages.append(self.find_silence)
         stages.append(self.flat_start)
         if settings.states is None:
             stages.append(self.fit_states_to_durations)
@@ -97,10 +101,43 @@ class GmmStages:
             stages.append(partial(self.reestimate_jointly, "all streams together", settings.joint_iterations))
         return stages
 
+    def find_silence(self) -> None:
+        """Learn one Gaussian for silence and one for all speech, starting from the clips' first and last frames.
+
+        Without this, the first and last words of each sentence learn to cover the silence around it.
+        """
+        model, name = self.model, self.first
+        gaussians, silence = self._gaussians(name), model.words.silence_states
+        em = Reestimation(Aligner(model, {name: 1.0}), [name], self.settings.variance_floor, self.settings.prior_count)
+        batches = self.corpus.batches(self.examples, [name])
+
+        def edges(batch: Batch) -> Statistics:
+            features, valid = model.scorer.inputs(batch.observations, name)
+            rank = valid.cumsum(1)
+            edge = (rank <= _EDGE_FRAMES) | (rank > rank[:, -1:] - _EDGE_FRAMES)
+            occupancy = torch.stack([~edge, edge], 2) & valid[..., None]
+            columns = rank.new_tensor([0, gaussians.num_states - 1]).expand(len(rank), 2)
+            return {"emissions": {name: gaussians.statistics(features, occupancy.float(), columns)}}
+
+        def update_tied(total: Statistics) -> None:
+            tied = {
+                key: torch.cat([part.mean(0).expand_as(part) for part in (sums[:-silence], sums[-silence:])])
+                for key, sums in total["emissions"][name].items()
+            }
+            gaussians.update(tied, self.settings.variance_floor, _POOLED)
+
+        self.runner.run(f"{name}: the clips' edges", model, batches, edges, update_tied)
+        self.runner.run(f"{name}: speech or silence", model, batches, em.collect, update_tied, _TIED_PASSES)
+
     def flat_start(self) -> None:
-        """Always Baum-Welch: while all states are alike, a best path says nothing."""
+        """Baum-Welch whatever the method, since a best path says nothing while all states are alike.
+
+        The states share one variance, so that none can grow broad enough to swallow its neighbours.
+        """
         passes = self.settings.flat_start_iterations
-        self._reestimate(f"{self.first}: flat start", Aligner(self.model, {self.first: 1.0}), [self.first], passes)
+        self._reestimate(
+            f"{self.first}: flat start", Aligner(self.model, {self.first: 1.0}), [self.first], passes, _POOLED
+        )
 
     def reestimate(
         self, title: str, guide: Mapping[str, float], trained: Sequence[str], passes: int, mixtures: int = 1
@@ -108,11 +145,19 @@ class GmmStages:
         for name in trained:
             if self._gaussians(name).mixtures < mixtures:
                 self.model.scorer.emissions[name] = self._gaussians(name).split(mixtures)
-        self._reestimate(title, Aligner(self.model, guide, self.settings.method == "viterbi"), trained, passes)
+        self._reestimate(
+            title,
+            Aligner(self.model, guide, self.settings.method == "viterbi"),
+            trained,
+            passes,
+            self.settings.prior_count,
+        )
 
-    def _reestimate(self, title: str, aligner: Aligner, trained: Sequence[str], passes: int) -> None:
+    def _reestimate(
+        self, title: str, aligner: Aligner, trained: Sequence[str], passes: int, prior_count: float
+    ) -> None:
         model, settings = self.model, self.settings
-        em = Reestimation(aligner, trained, settings.variance_floor, settings.prior_count)
+        em = Reestimation(aligner, trained, settings.variance_floor, prior_count)
         frames = sum(example.length for example in self.examples)
 
         def update(total: Statistics) -> None:
