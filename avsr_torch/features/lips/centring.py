@@ -23,7 +23,7 @@ def mouth_offset(frames: Frames, poses: Tensor) -> Tensor:
 
 
 def _lip_line(pictures: Tensor, points: Tensor) -> Tensor:
-    """The height of the thin dark line between the lips. A moustache is too thick to pass for it, nostrils too short."""
+    """The height of the thin dark line between the lips. A moustache is too thick for it, nostrils too short."""
     smooth = F.avg_pool1d(pictures, 3, 1, 1)[..., points[0].real.abs() < _HALF_WIDTH]
     above, middle, below = smooth[:, : -2 * _LINE], smooth[:, _LINE:-_LINE], smooth[:, 2 * _LINE :]
     depth = (torch.minimum(above, below) - middle).clamp(min=0).mean((0, 2))

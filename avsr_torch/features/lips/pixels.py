@@ -15,7 +15,7 @@ class Pixels(nn.Module):
         height, width: the size that the crop is reduced to.
     """
 
-    def __init__(self, height: int = 32, width: int = 48) -> None:
+    def __init__(self, height: int = 16, width: int = 24) -> None:
         super().__init__()
         self.height, self.width = height, width
         self.dim = height * width
