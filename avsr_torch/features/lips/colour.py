@@ -9,11 +9,11 @@ from avsr_torch.features.lips.outline import Lips, across, between, read
 _SHADOW = 0.12  # of a crop's mean level, added to every pixel so that noise in the shadows has no strong colour
 
 # For each channel of `tones`:
-_USUAL_DIFFERENCE = (0.06, 0.06, -0.07)  # lips have less green than skin, and are a little darker
+_USUAL_DIFFERENCE = (0.06, 0.045, -0.07)  # lips have less green than skin, and are a little darker
 _NOISE = (0.015, 0.015, 0.22)  # the least that skin varies by; its brightness varies mostly with the light
 _UNIT = (1.0, 1.0, 3.0)  # differences that are about as visible as each other
 
-_FAINT = 0.05  # a contrast between lips and skin that is no longer stretched to 1, as it would be mostly noise
+_FAINT = 0.03  # a contrast between lips and skin that is no longer stretched to 1, as it would be mostly noise
 
 
 def tones(crops: Tensor) -> Tensor:

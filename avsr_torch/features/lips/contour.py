@@ -11,6 +11,7 @@ from avsr_torch.features.lips.outline import COLUMNS, Lips
 from avsr_torch.features.lips.soft import bell
 
 _BLOCK = 50  # frames fitted together: more would not stay in a CPU's cache
+_CENTRED = 0.5  # how far the crop's middle row is believed over the level that the lips seem to have
 _TRUST = 0.85  # in the colour of the lips that the first fit found
 
 
@@ -67,7 +68,7 @@ class LipContours(nn.Module):
 
     def _look(self, channels: Tensor, colour: Tensor, level: Tensor) -> tuple[Tensor, Evidence]:
         """Points [T, 21, 2] on the line between the corners, and the evidence above and below them."""
-        corners = self._corners(channels[:, 2], colour, level)
+        corners = self._corners(channels[:, 2], colour, level + _CENTRED * ((CROP.height - 1) / 2 - level))
         bases = torch.lerp(corners[:, :1], corners[:, 1:], self._along)
         return bases, self._cues(channels, colour, bases)
 

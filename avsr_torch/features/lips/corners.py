@@ -10,13 +10,13 @@ from avsr_torch.features.lips.soft import bell, odds, saturate, smoothing
 _TOP, _SIDE, _MIDDLE = 12, 10, 11
 
 _WIDTH, _WIDTH_SPREAD = 50.0, 5.0
-_SIDEWAYS_SPREAD = 2.0  # of the corners' midpoint, around the crop's
+_SIDEWAYS_SPREAD = 2.5  # of the corners' midpoint, around the crop's
 _TILT_SPREAD = 3.0  # of one corner's height, around the other's
-_HEIGHT_SPREAD = 7.0  # of each corner's height, around the level of the lips
+_HEIGHT_SPREAD = 8.0  # of each corner's height, around the level of the lips
 
-_VALLEY, _DEEP_VALLEY, _COLOUR = 4.0, 0.2, 0.35  # how log brightness and lip colour add up to the line's strength
+_VALLEY, _DEEP_VALLEY, _COLOUR = 4.0, 0.2, 0.4  # how log brightness and lip colour add up to the line's strength
 _PRESENT = 0.4  # the strength from which there is a line
-_END, _LENGTH = 5.0, 0.5  # log odds for a fall in strength at a corner, and for each pixel of line that leads to it
+_END, _LENGTH = 5.0, 0.3  # log odds for a fall in strength at a corner, and for each pixel of line that leads to it
 
 
 class CornerSearch(nn.Module):

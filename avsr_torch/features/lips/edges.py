@@ -14,18 +14,20 @@ from avsr_torch.features.lips.outline import COLUMNS, read
 from avsr_torch.features.lips.soft import bell, odds, saturate, smoothing
 
 _HIGHEST, _LOWEST = -26, 34  # the heights that are read, in crop pixels
+_SKIN_ROWS = 12  # the first of them, which are above any lip
 _HALF = COLUMNS // 2
 
 # Log odds of an edge, for each unit of a cue's mean along it.
 _UPPER_COLOUR, _UPPER_ROLL = 45.0, 200.0
-_LOWER_COLOUR, _LOWER_SHADE, _LOWER_LIP = 60.0, 1.5, 2.5
-_SEAM, _INNER_STEP = 18.0, 30.0
+_LOWER_COLOUR, _LOWER_SHADE, _LOWER_LIP = 70.0, 1.8, 2.5
+_SEAM, _INNER_STEP, _TEETH = 15.0, 20.0, 4.0
+
 
 # Lips are about this thick in the middle, in crop pixels, times a fullness that they share.
-_UPPER, _UPPER_SPREAD, _LOWER, _LOWER_SPREAD, _FULLNESS_SPREAD = 8.0, 1.8, 10.0, 1.6, 0.17
+_UPPER, _UPPER_SPREAD, _LOWER, _LOWER_SPREAD, _FULLNESS_SPREAD = 8.0, 1.8, 10.0, 1.6, 0.2
 _SMILE_SPREAD = 2.5  # of the opening's height, around that of the corners
 
-_STEPS, _REACH, _TENSION, _PULL = 2, 1.5, 3.0, 0.15  # the snake's
+_STEPS, _REACH, _TENSION, _PULL = 2, 1.5, 3.0, 0.3  # the snake's
 
 
 class Evidence(NamedTuple):
@@ -79,7 +81,9 @@ class EdgeCues(nn.Module):
         # The opening is darker than the lips, or paler where teeth show. A sum over a region is a difference of
         # running sums at its two edges.
         dark, pale = -light / 0.6, (lip_redness - redness) / (lip_redness.abs() + 0.02)
-        opening = (torch.maximum(dark, pale) - 0.3).clamp(-0.5, 0.5) @ self.above
+        skin_light = light[:, :, :_SKIN_ROWS].mean((1, 2), keepdim=True).clamp(min=0)
+        teeth = ((light - skin_light - 0.3) / 0.2).clamp(0, 1) * (2 * pale).clamp(0, 1)
+        opening = ((torch.maximum(dark, pale) - 0.3).clamp(-0.5, 0.5) + _TEETH * teeth) @ self.above
         lower_lip = _LOWER_LIP * (lip - 0.35 * lip_colour).clamp(-0.5, 0.5) @ self.above
         seam = _SEAM * saturate(light @ self.valley, 0.3)
         # A pale roll of skin borders the upper lip, even where that has the skin's own colour.
