@@ -1,7 +1,8 @@
 """A Gaussian mixture for each state."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,9 @@ from avsr_torch.emissions.categorical import draw
 from avsr_torch.emissions.checks import can_inspect, check_inputs, check_sizes, check_states
 from avsr_torch.emissions.clustering import cluster
 from avsr_torch.hmm.model_parameters import log_rows, shaped
+
+if TYPE_CHECKING:
+    from avsr_torch.emissions.gaussian_cpu import Components
 
 # float32 products err by about 1e-7 of their largest terms, so up to here scores are right to about 5e-4.
 _FLOAT32_REACH = 5000.0
@@ -79,29 +83,25 @@ class GaussianMixture(nn.Module):
         A frame that is not finite scores NaN and leaves the gradients alone, so padding may hold anything.
         """
         self._check(features, columns)
-        dtype = torch.promote_types(torch.promote_types(features.dtype, self.means.dtype), torch.float32)
         shape = (*features.shape[:2], self.num_states if columns is None else columns.shape[1])
+        dtype = self._working_dtype(features)
         states: Tensor | slice = slice(None)
         if columns is None:
-            features = features.flatten(0, 1)[None]
+            features, columns = features.flatten(0, 1)[None], self._all_columns()
         elif columns.numel() < self.num_states:
             states, columns = columns.flatten(), torch.arange(columns.numel(), device=columns.device).view_as(columns)
+        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in (features, *self.parameters()))
+        if can_inspect(features) and not tracked:
+            from avsr_torch.emissions import gaussian_cpu  # Numba is imported on first use
+
+            return gaussian_cpu.scores(features.to(dtype), columns.long(), self._components(states, dtype)).view(shape)
         with torch.autocast(features.device.type, enabled=False):
             centre = self.means.detach()[states].mean((0, 1), dtype=dtype)
             table, reach = self._coefficients(states, centre)
-            exact = can_inspect(features) and _float32_products_are_exact()
             # float64 does not cancel however far apart the states are, and no TF32 or bfloat16 setting touches it.
-            table = table.to(dtype) if exact and (reach < _FLOAT32_REACH).all() else table
-            pieces = self._score_chunks(features, columns, table, centre.to(table.dtype))
-            if table.requires_grad or features.requires_grad:
-                return torch.cat([piece.flatten(0, 1) for piece in pieces]).to(dtype).view(shape)
-            scores = features.new_empty(shape[0] * shape[1], shape[2], dtype=dtype)
-            start = 0
-            for piece in pieces:
-                end = start + piece.shape[0] * piece.shape[1]
-                scores[start:end].view(piece.shape).copy_(piece)
-                start = end
-            return scores.view(shape)
+            if can_inspect(features) and _float32_products_are_exact() and (reach < _FLOAT32_REACH).all():
+                table = table.to(dtype)
+            return quadratic.scores(features, columns, table, centre, self.couplings is not None).to(dtype).view(shape)
 
     @torch.no_grad()
     def statistics(self, features: Tensor, occupancy: Tensor, columns: Tensor | None = None) -> dict[str, Tensor]:
@@ -113,22 +113,19 @@ class GaussianMixture(nn.Module):
         self._check(features, columns, occupancy)
         if columns is None:
             features, occupancy = features.flatten(0, 1)[None], occupancy.flatten(0, 1)[None]
-            columns = torch.arange(self.num_states, device=features.device)[None]
-        origin, dim, full = self.origin.double(), self.dim, self.couplings is not None
-        table = self._coefficients(slice(None), origin)[0]
-        totals = torch.zeros_like(table)
-        groups = quadratic.occupied_groups(features, occupancy, columns, self.mixtures, table.shape[2])
-        for frames, states, shares in groups:
-            terms = quadratic.monomials(_frames_last(frames, torch.float64) - origin[:, None], full)
-            sums = quadratic.weighted_sums(terms, _rows(table, states), _frames_last(shares, torch.float64))
-            totals.index_add_(0, states.flatten(), sums.flatten(0, 1))
-        if full:
-            row, column, _ = quadratic.monomial_pairs(dim, totals.device)
-            matrix = totals.new_empty(self.num_states, self.mixtures, dim + 1, dim + 1)
-            matrix[..., row, column] = matrix[..., column, row] = totals
-            parts = matrix[..., dim, dim], matrix[..., dim, :dim], matrix[..., :dim, :dim]
+            columns = self._all_columns()
+        origin, full, dtype = self.origin.double(), self.couplings is not None, self._working_dtype(features)
+        if can_inspect(features):
+            from avsr_torch.emissions import gaussian_cpu
+
+            components = self._components(slice(None), dtype)
+            parts = gaussian_cpu.moments(
+                features.to(dtype), occupancy.to(dtype), columns.long(), components, origin, full
+            )
         else:
-            parts = totals[..., -1], totals[..., dim:-1], totals[..., :dim]
+            parts = quadratic.moments(
+                features, occupancy, columns, self._coefficients(slice(None), origin)[0], origin, full
+            )
         return {name: part.contiguous() for name, part in zip(("counts", "sums", "squares"), parts, strict=True)}
 
     @torch.no_grad()
@@ -228,29 +225,33 @@ class GaussianMixture(nn.Module):
                 noise[members] = noise[members] @ factor.T
         return (self.means.flatten(0, 1)[chosen] + noise).view(*states.shape, self.dim)
 
-    def _score_chunks(
-        self, features: Tensor, columns: Tensor | None, table: Tensor, centre: Tensor
-    ) -> Iterator[Tensor]:
-        """Scores [g, n, K] of successive runs of frames."""
-        count = len(table) if columns is None else columns.shape[1]
-        rows, length = quadratic.chunk_shape(features, table.shape[2] + count * self.mixtures)
-        for index, group in enumerate(features.split(rows)):
-            coefficients = table[None] if columns is None else _rows(table, columns[index * rows : (index + 1) * rows])
-            for chunk in group.split(length, 1):
-                frames = _frames_last(chunk, table.dtype) - centre[:, None]
-                poison = 0 * frames.detach().sum(1, keepdim=True)  # NaN where a frame is not finite
-                terms = quadratic.monomials(frames.nan_to_num(0, 0, 0), self.couplings is not None)
-                yield (quadratic.mixture_scores(terms, coefficients) + poison).mT
+    def _all_columns(self) -> Tensor:
+        return torch.arange(self.num_states, device=self.means.device)[None]
+
+    def _working_dtype(self, features: Tensor) -> torch.dtype:
+        return torch.float64 if torch.float64 in (features.dtype, self.means.dtype) else torch.float32
+
+    def _constants(self, states: Tensor | slice) -> Tensor:
+        """Each component's log weight plus its log density at its mean, [P, M] in float64."""
+        log_volumes = self.log_variances[states].sum(2, dtype=torch.float64) + self.dim * math.log(2 * math.pi)
+        return self.logits[states].log_softmax(1, torch.float64) - 0.5 * log_volumes
+
+    def _components(self, states: Tensor | slice, dtype: torch.dtype) -> "Components":
+        from avsr_torch.emissions.gaussian_cpu import Components
+
+        whitening = (-0.5 * self.log_variances[states].to(dtype)).exp_().mul_(math.sqrt(0.5))
+        if self.couplings is not None:
+            whitening = (self._unit_triangles(self.couplings[states]) * whitening[..., None]).flatten(2)
+        parts = self.means[states], whitening, self._constants(states)
+        return Components(*(part.to(dtype).contiguous().numpy(force=True) for part in parts))
 
     def _coefficients(self, states: Tensor | slice, centre: Tensor) -> tuple[Tensor, Tensor]:
         """Each component's log density as float64 coefficients [P, M, F] of the monomials of `frame - centre`.
 
         Also the size [P, M] of the terms that cancel for a frame near that component.
         """
-        means, log_variances = self.means[states].double() - centre, self.log_variances[states].double()
-        precisions = (-log_variances).exp()
-        constant = self.logits[states].double().log_softmax(1)
-        constant = constant - 0.5 * (log_variances.sum(2) + self.dim * math.log(2 * math.pi))
+        means, constant = self.means[states].double() - centre, self._constants(states)
+        precisions = (-self.log_variances[states].double()).exp()
         if self.couplings is None:
             linear = means * precisions
             reach = (means * linear).sum(2)
@@ -295,14 +296,6 @@ class GaussianMixture(nn.Module):
 
 def _float32_products_are_exact() -> bool:
     return torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
-
-
-def _frames_last(values: Tensor, dtype: torch.dtype) -> Tensor:
-    return values.mT.contiguous().to(dtype)
-
-
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    return table.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def _floor_matrices(covariances: Tensor, floor: Tensor) -> Tensor:

@@ -1,22 +1,21 @@
-"""Gaussian scores and statistics as matrix products with the monomials of each frame.
+"""Gaussian scores and statistics as matrix products, on any device and with gradients.
 
-A Gaussian's log density is a quadratic in the frame, and its statistics are weighted sums of the same monomials.
-Everything here has frames on the last axis, so that the elementwise steps vectorise however few states there are.
+A Gaussian's log density is a quadratic in the frame, and its statistics are sums of the same monomials.
+Frames come in G groups of n, each of which reads its own k states. They lie on the last axis, so that the elementwise
+steps vectorise however few states there are.
 """
-
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from avsr_torch.emissions.checks import can_inspect
 
-# Frames [G, n, D], the states that each of the G groups reads [G, k], and their occupancy [G, n, k].
-Groups = tuple[Tensor, Tensor, Tensor]
+# Counts [P, M], sums [P, M, D], and sums of squares [P, M, D] or of outer products [P, M, D, D].
+Moments = tuple[Tensor, Tensor, Tensor]
 
-_NEGLIGIBLE_OCCUPANCY = 1e-10
+NEGLIGIBLE_OCCUPANCY = 1e-10
 # exp is many times slower where it underflows, and terms this far below the largest change no sum.
-_LOWEST_EXPONENT = -60.0
+LOWEST_EXPONENT = -60.0
 
 
 def monomials(frames: Tensor, full: bool) -> Tensor:
@@ -46,67 +45,44 @@ def chunk_shape(frames: Tensor, width: int) -> tuple[int, int]:
     return max(budget // length, 1), min(budget, length)
 
 
-def mixture_scores(terms: Tensor, coefficients: Tensor) -> Tensor:
-    """Monomials [G, F, n] and coefficients [G, k, M, F] -> the log density of each mixture, [G, k, n]."""
-    logits = _logits(terms, coefficients)
-    if logits.shape[2] == 1:
-        return logits.squeeze(2)
-    top = logits.detach().amax(2, keepdim=True)
-    return logits.sub_(top).clamp_(min=_LOWEST_EXPONENT).exp_().sum(2).log_() + top.squeeze(2)
+def scores(features: Tensor, columns: Tensor, table: Tensor, centre: Tensor, full: bool) -> Tensor:
+    """Features [G, n, D], columns [G, k] and coefficients [P, M, F] about the centre -> log densities [G * n, k]."""
+    rows, length = chunk_shape(features, table.shape[2] + columns.shape[1] * table.shape[1])
+    pieces = []
+    for group, states in zip(features.split(rows), columns.split(rows), strict=True):
+        coefficients = table.index_select(0, states.flatten()).unflatten(0, states.shape)
+        for chunk in group.split(length, 1):
+            frames = chunk.mT.contiguous().to(table.dtype) - centre[:, None]
+            offset = 0 * frames.detach().sum(1, keepdim=True)  # NaN where a frame is not finite
+            logits = _logits(monomials(frames.nan_to_num(0, 0, 0), full), coefficients)
+            if table.shape[1] > 1:
+                top = logits.detach().amax(2)
+                logits = (logits - top[:, :, None]).clamp(min=LOWEST_EXPONENT).exp().sum(2, keepdim=True).log()
+                offset = offset + top
+            pieces.append((logits.squeeze(2) + offset).mT.flatten(0, 1))
+    return torch.cat(pieces)
 
 
-def weighted_sums(terms: Tensor, coefficients: Tensor, occupancy: Tensor) -> Tensor:
-    """Each component's sum of the monomials, [G, k, M, F], under the states' occupancy [G, k, n]."""
-    shares = occupancy.unsqueeze(2)
-    if coefficients.shape[2] > 1:
-        logits = _logits(terms, coefficients)
-        logits.sub_(logits.amax(2, keepdim=True)).clamp_(min=_LOWEST_EXPONENT).exp_()
-        shares = logits.mul_(shares / logits.sum(2, keepdim=True))
-    return torch.bmm(shares.flatten(1, 2), terms.mT).view(coefficients.shape)
-
-
-def occupied_groups(
-    features: Tensor, occupancy: Tensor, columns: Tensor, mixtures: int, width: int
-) -> Iterator[Groups]:
-    """Chunks that cover every occupied pair of frame and state, with finite values in all other frames."""
-    occupied = (occupancy <= _NEGLIGIBLE_OCCUPANCY).logical_not_()  # NaN counts, so that it is reported
-    pairs = int(occupied.count_nonzero())
-    count = occupancy.shape[2]
-    # In multiply-adds a monomial: building it costs about 30, and thin products run at half speed.
-    if pairs * (40 + 2 * mixtures) < occupancy.shape[0] * occupancy.shape[1] * (30 + count * mixtures):
-        yield from _groups_by_state(features, occupancy, columns, occupied, width)
-        return
-    rows, length = chunk_shape(features, width + count * mixtures)
+def moments(features: Tensor, occupancy: Tensor, columns: Tensor, table: Tensor, origin: Tensor, full: bool) -> Moments:
+    """Each component's weighted sums about the origin, given its float64 coefficients [P, M, F] about it."""
+    totals, dim = torch.zeros_like(table), len(origin)
+    rows, length = chunk_shape(features, table.shape[2] + columns.shape[1] * table.shape[1])
     for row in range(0, len(features), rows):
+        states = columns[row : row + rows]
         for start in range(0, features.shape[1], length):
-            part = slice(row, row + rows), slice(start, start + length)
-            shares = torch.nn.functional.threshold(occupancy[part], _NEGLIGIBLE_OCCUPANCY, 0.0)
-            yield features[part].where(shares.sum(2, keepdim=True) != 0, 0), columns[part[0]], shares
-
-
-def _groups_by_state(
-    features: Tensor, occupancy: Tensor, columns: Tensor, occupied: Tensor, width: int
-) -> Iterator[Groups]:
-    """Sort the occupied pairs into blocks of one state each: a sharp alignment then costs its length, not T x K."""
-    sequence, time, column = occupied.nonzero(as_tuple=True)
-    if not len(sequence):
-        return
-    state, order = columns[sequence, column].sort(stable=True)
-    states, counts = state.unique_consecutive(return_counts=True)
-    size = min(max(len(state) // len(states) // 4, 16), 256)
-    blocks = (counts + size - 1) // size
-    # Slots past a state's last pair repeat that pair with no weight.
-    last = (counts.cumsum(0) - 1).repeat_interleave(blocks)[:, None]
-    first = (counts.cumsum(0) - counts - (blocks.cumsum(0) - blocks) * size).repeat_interleave(blocks)[:, None]
-    slots = first + torch.arange(len(first) * size, device=state.device).view(-1, size)
-    pair = order.take(slots.minimum(last))
-    frame = (sequence * features.shape[1] + time).take(pair)
-    shares = occupancy[sequence, time, column].take(pair).where(slots <= last, 0).unsqueeze(2)
-    owners = states.repeat_interleave(blocks)[:, None]
-    rows = chunk_shape(shares, width)[0]
-    flat = features.flatten(0, 1)
-    for index, owner, share in zip(frame.split(rows), owners.split(rows), shares.split(rows), strict=True):
-        yield flat.index_select(0, index.flatten()).unflatten(0, index.shape), owner, share
+            frames, shares = (x[row : row + rows, start : start + length].mT.double() for x in (features, occupancy))
+            shares = torch.nn.functional.threshold(shares, NEGLIGIBLE_OCCUPANCY, 0.0).unsqueeze(2)
+            terms = monomials((frames - origin[:, None]).where(shares.sum(1) != 0, 0), full)
+            if table.shape[1] > 1:
+                shares = shares * _logits(terms, table[states]).softmax(2)
+            sums = torch.bmm(shares.flatten(1, 2), terms.mT)
+            totals.index_add_(0, states.flatten(), sums.view(-1, *table.shape[1:]))
+    if not full:
+        return totals[..., -1], totals[..., dim:-1], totals[..., :dim]
+    first, second, _ = monomial_pairs(dim, totals.device)
+    matrix = totals.new_empty(*totals.shape[:2], dim + 1, dim + 1)
+    matrix[..., first, second] = matrix[..., second, first] = totals
+    return matrix[..., dim, dim], matrix[..., dim, :dim], matrix[..., :dim, :dim]
 
 
 def _logits(terms: Tensor, coefficients: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """The backward walk of posterior sampling. Each step depends on the last, and reads only one node's incoming arcs."""
 
 import numpy as np
-from numba import njit
+
+from avsr_torch.hmm.kernels.cpu.launch import compiled
 
 
-@njit(nogil=True)
+@compiled
 def _accumulate(log_odds: np.ndarray, count: int) -> float:
     """Turn the first `count` entries into running sums of their odds, and return the log of their total."""
     top = -np.inf
@@ -19,7 +20,7 @@ def _accumulate(log_odds: np.ndarray, count: int) -> float:
     return top + np.log(total)
 
 
-@njit(nogil=True)
+@compiled
 def _pick(log_odds: np.ndarray, count: int, uniform: float) -> int:
     """Draw one of the first `count` entries, or -1 if none is possible."""
     if _accumulate(log_odds, count) > -np.inf:
@@ -29,7 +30,7 @@ def _pick(log_odds: np.ndarray, count: int, uniform: float) -> int:
     return -1
 
 
-@njit(nogil=True)
+@compiled
 def walk_back(
     log_filtered: np.ndarray,  # [B, T, S]
     log_final: np.ndarray,  # [1 or B, S]

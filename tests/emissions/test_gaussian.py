@@ -7,9 +7,14 @@ from avsr_torch.emissions import GaussianMixture
 both = pytest.mark.parametrize("covariance", ["diagonal", "full"])
 
 
-@pytest.fixture(autouse=True)
-def seeded():
+@pytest.fixture(autouse=True, params=["kernels", "products", "products in float64"])
+def path(request, monkeypatch):
+    """Run as on the CPU without gradients, as on the CPU with them, and as on any other device."""
     torch.manual_seed(0)
+    if request.param == "products in float64":
+        monkeypatch.setattr("avsr_torch.emissions.gaussian.can_inspect", lambda _: False)
+    with torch.set_grad_enabled(request.param != "kernels"):
+        yield
 
 
 def random_mixture(covariance, states=5, dim=3, mixtures=2):
@@ -27,6 +32,15 @@ def component_scores(model, features):
     return normal.log_prob(features.double()[:, :, None, None]) + model.weights.double().log()
 
 
+def weighted_moments(shares, features, covariance):
+    squares = "btpm,btd,bte->pmde" if covariance == "full" else "btpm,btd,btd->pmd"
+    return {
+        "counts": shares.sum((0, 1)),
+        "sums": torch.einsum("btpm,btd->pmd", shares, features),
+        "squares": torch.einsum(squares, shares, features, features),
+    }
+
+
 def fitted(features, occupancy, covariance, **options):
     model = GaussianMixture(occupancy.shape[2], features.shape[2], covariance=covariance)
     model.update(model.statistics(features, occupancy), **options)
@@ -38,7 +52,34 @@ def variances(model):
 
 
 @both
+@pytest.mark.parametrize(("dim", "mixtures"), [(1, 1), (1, 2), (4, 3), (15, 1), (16, 2), (35, 5)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_scores_and_moments_are_right_at_sizes_that_fill_no_vector(covariance, dim, mixtures, dtype):
+    model = random_mixture(covariance, states=3, dim=dim, mixtures=mixtures).double()
+    for parameter in model.parameters():
+        parameter.data = (parameter.data / dim**0.5).float().double()
+    features, occupancy = torch.randn(2, 67, dim).double(), torch.rand(2, 67, 3).double()
+    each = component_scores(model, features)
+    expected = each.logsumexp(3), weighted_moments(each.softmax(3) * occupancy[..., None], features, covariance)
+    model, features = model.to(dtype), features.to(dtype)
+    tolerance = 1e-4 if dtype == torch.float32 else 1e-10
+    actual = model(features).double(), model.statistics(features, occupancy)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("component", [0, 1])
+def test_a_nan_parameter_shows_and_a_weight_of_zero_does_not(component):
+    model, features = random_mixture("diagonal", states=2), torch.randn(1, 3, 3)
+    model.logits.data[0, component] = -torch.inf
+    expected = component_scores(model, features).logsumexp(3).float()
+    model.means.data[1, component, 0] = torch.nan
+    assert model(features)[..., 1].isnan().all()
+    torch.testing.assert_close(model(features, torch.tensor([[0]])), expected[..., :1])
+
+
+@both
 @pytest.mark.parametrize(("dim", "mixtures"), [(1, 1), (2, 3), (3, 2), (6, 1)])
+@torch.enable_grad()
 def test_scores_and_gradients_match_torch_distributions(covariance, dim, mixtures):
     model = random_mixture(covariance, dim=dim, mixtures=mixtures).double()
     features = torch.randn(2, 7, dim, dtype=torch.float64, requires_grad=True)
@@ -52,14 +93,12 @@ def test_scores_and_gradients_match_torch_distributions(covariance, dim, mixture
 
 @both
 @pytest.mark.parametrize("shape", [(2, 9, 3), (7, 3000, 40), (2, 9000, 40), (3, 0, 4), (0, 5, 4)])
-@pytest.mark.parametrize("grad", [False, True])
-def test_columns_select_each_sequences_own_states(covariance, shape, grad):
+def test_columns_select_each_sequences_own_states(covariance, shape):
     batch, length, count = shape
     model, features = random_mixture(covariance, states=11), torch.randn(batch, length, 3)
     columns = torch.randint(11, (batch, count))
-    with torch.set_grad_enabled(grad):
-        expected = model(features).gather(2, columns[:, None].expand(shape))
-        torch.testing.assert_close(model(features, columns), expected, atol=1e-4, rtol=1e-5)
+    expected = model(features).gather(2, columns[:, None].expand(shape))
+    torch.testing.assert_close(model(features, columns), expected, atol=1e-4, rtol=1e-5)
 
 
 @both
@@ -98,10 +137,10 @@ def test_narrow_and_strided_features_are_scored_in_float32_and_left_alone(dtype)
 def test_nan_padding_scores_nan_and_stays_out_of_the_gradients(covariance):
     model, features = random_mixture(covariance), torch.randn(1, 6, 3)
     features[0, 4], features[0, 5, 1] = torch.nan, torch.inf
-    scores, parameters = model(features), list(model.parameters())
-    assert scores[0, 4:].isnan().all()
-    expected = torch.autograd.grad(model(features[:, :4]).sum(), parameters)
-    torch.testing.assert_close(torch.autograd.grad(scores[:, :4].sum(), parameters), expected)
+    assert model(features).isnan().all(2).tolist() == [4 * [False] + 2 * [True]]
+    with torch.enable_grad():
+        totals = model(features)[:, :4].sum(), model(features[:, :4]).sum()
+    torch.testing.assert_close(*(torch.autograd.grad(total, list(model.parameters())) for total in totals))
 
 
 @both
@@ -114,12 +153,7 @@ def test_statistics_are_the_weighted_moments(covariance, density, subset):
     occupancy[1, 1500:] = 0
     spread = torch.zeros(3, 2000, 9).double().scatter_add(2, columns[:, None].expand_as(occupancy), occupancy)
     shares = component_scores(model, features).softmax(3) * spread[..., None]
-    squares = "btpm,btd,bte->pmde" if covariance == "full" else "btpm,btd,btd->pmd"
-    expected = {
-        "counts": shares.sum((0, 1)),
-        "sums": torch.einsum("btpm,btd->pmd", shares, features),
-        "squares": torch.einsum(squares, shares, features, features),
-    }
+    expected = weighted_moments(shares, features, covariance)
     features[1, 1500:] = torch.nan
     torch.testing.assert_close(model.statistics(features, occupancy, columns if subset else None), expected)
 
