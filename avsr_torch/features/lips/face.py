@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from avsr_torch.data.frames import Box, Frames
 from avsr_torch.errors import InputError
 from avsr_torch.features.lips.centring import mouth_offset
-from avsr_torch.features.lips.sampling import Grid, mouth_pose_of, place, pose_of, relative_to, sample
+from avsr_torch.features.lips.sampling import Grid, View, mouth_pose_of, place, pose_of, relative_to
 
 _WEIGHTS_URL = "https://github.com/kornia/data/raw/main/yunet_final.pth"
 _SIDES = (160, 480)  # the longer side of the reduced picture: a speaker's face is found at the first, cheap size
-_CANDIDATE, _FACE = 0.8, 0.9  # scores needed in the whole picture, and then close up
+_CANDIDATE, _FACE = 0.6, 0.95  # scores needed in the whole picture, and then close up
 _CLOSE_UP = Grid(80, 80, 24, 0.5j)
 _LOOKS = 3  # frames that are looked at closely
+_AGREED = 0.1  # the change of size and angle below which a close look confirms a pose
+_ROUNDS = 3
+_BRIGHTNESS = 128
 _MOST_FACES = 4
 
 
@@ -64,34 +67,49 @@ class FaceDetector(nn.Module):
         """The faces [N, 4] in the one picture of `frame`, roughly."""
         self.prepare()
         height, width = frame.size
-        for side in _SIDES:
-            step = max(min(round(max(height, width) / side), height, width), 1)
+        attempts = []
+        for step in dict.fromkeys(max(min(round(max(height, width) / side), height, width), 1) for side in _SIDES):
             picture = frame.window(Box(0, 0, width, height), step, self.pretrained.device)
             # The network halves the picture six times.
             padding = (0, max(64 - picture.shape[3], 0), 0, max(64 - picture.shape[2], 0))
             scores, points = self._detect(F.pad(picture, padding))
-            faces = _distinct(scores[0], (points[0] + (0.5 + 0.5j)) * step - (0.5 + 0.5j))
-            if len(faces) or step == 1:
+            attempts.append((scores[0], (points[0] + (0.5 + 0.5j)) * step - (0.5 + 0.5j)))
+            if scores.max() > _FACE:
                 break
-        return faces
+        return _distinct(*max(attempts, key=lambda attempt: attempt[0].max().item()))
 
     def refine(self, frames: Frames, faces: Tensor) -> Tensor | None:
         """Correct one rough face that was followed through `frames`, [T, 4], or return None if it is no face."""
-        poses = pose_of(faces)
         looks = sorted({(2 * look + 1) * len(frames) // (2 * _LOOKS) for look in range(_LOOKS)})
-        pictures = sample(frames[looks], poses[looks], _CLOSE_UP)
+        # The network underrates tilt, so it looks again at a face that it has had to turn much.
+        for _ in range(_ROUNDS):
+            poses = pose_of(faces)
+            face = self._look_closely(frames[looks], poses[looks])
+            if face is None:
+                return None
+            faces = place(poses, face)
+            if (pose_of(face)[1] - 1).abs() < _AGREED:
+                mouths = mouth_pose_of(faces)
+                faces[:, 3:] = place(mouths, mouth_offset(frames, mouths))
+                return faces
+        return None
+
+    def _look_closely(self, frames: Frames, poses: Tensor) -> Tensor | None:
+        """The face [4] that is at about `poses` in `frames`, relative to them, or None."""
+        # Streaks from a repeated edge would hide a face that fills the picture.
+        pictures = View(frames, poses, _CLOSE_UP, grey=False).sample(poses, _CLOSE_UP, outside="zeros")
+        # The network is less sure of dim pictures and of dark skin, so every face is brought to one brightness.
+        middle = slice(_CLOSE_UP.width // 3, -_CLOSE_UP.width // 3)
+        pictures = (pictures * (_BRIGHTNESS / (pictures[..., middle, middle].mean() + 1))).clamp_(max=255)
         # The network's points lean to one side, and in a mirror to the other.
         scores, points = self._detect(torch.cat([pictures, pictures.flip(3)]))
         points = _CLOSE_UP.corner + points / _CLOSE_UP.density
-        points[len(looks) :] = -points[len(looks) :, :, [1, 0, 2, 3]].conj()
+        points[len(poses) :] = -points[len(poses) :, :, [1, 0, 2, 3]].conj()
         scores = scores * (pose_of(points)[..., 0].abs() < 0.6)
         if scores.amax(1).mean() < _FACE:
             return None
         weights = scores.flatten() ** 8
-        faces = place(poses, (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum())
-        mouths = mouth_pose_of(faces)
-        faces[:, 3:] = place(mouths, mouth_offset(frames, mouths))
-        return faces
+        return (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum()
 
     def _detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Every anchor's score [B, A] and face [B, A, 4], from RGB in 0..255."""

@@ -82,4 +82,4 @@ def whole_mouths(frames: Frames, device: torch.device) -> Mouth:
 
 def shows_something(pictures: Tensor) -> Tensor:
     """Which of `pictures` [T, C, H, W] in 0..255 are not one flat colour."""
-    return pictures.flatten(2).std(2).amax(1) > 2
+    return pictures.flatten(2).std(2, correction=0).amax(1) > 2

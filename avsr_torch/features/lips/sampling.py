@@ -83,12 +83,12 @@ class View:
         self._linear = self._pixels.new_tensor(linear)
         self._constant = self._pixels.new_tensor([(0.5 - left) * x - 1, 0, 0, (0.5 - top) * y - 1, 0, 0])
 
-    def sample(self, poses: Tensor, grid: Grid) -> Tensor:
-        """Bilinear samples [T, C, height, width] in 0..255. The picture's edge is repeated outwards."""
+    def sample(self, poses: Tensor, grid: Grid, outside: str = "border") -> Tensor:
+        """Bilinear samples [T, C, height, width] in 0..255. `outside` is `grid_sample`'s padding mode."""
         matrices = torch.addmm(self._constant, torch.view_as_real(poses).flatten(1), self._linear)
         where = (matrices.view(-1, 3) @ _basis(grid, poses.device)).view(-1, 2, grid.height, grid.width)
         where = where.permute(0, 2, 3, 1).expand(len(self._pixels), -1, -1, -1)
-        return F.grid_sample(self._pixels, where, padding_mode="border", align_corners=False)
+        return F.grid_sample(self._pixels, where, padding_mode=outside, align_corners=False)
 
 
 def sample(frames: Frames, poses: Tensor, grid: Grid, *, grey: bool = False) -> Tensor:

@@ -13,7 +13,7 @@ from avsr_torch.features.lips.templates import Template
 
 _BLOCK = 25  # frames handled together, which bounds both memory and the look ahead
 _MATCHED = 0.8  # the correlation at which a template still vouches for a face
-_RETRY = 0.3  # seconds between attempts to find a face while there is none
+_RETRY = 0.5  # seconds between attempts to find a face while there is none
 
 
 class MouthTracker(nn.Module):
@@ -66,12 +66,14 @@ class _Follower:
         valid = torch.zeros(len(frames), dtype=torch.bool, device=self._device)
         done = lost_since = 0
         while done < len(frames):
-            run = self._resume(frames[done:])
+            # While the face is lost, few frames are tried. The last one is, as no later frame can speak for it.
+            due = done == len(frames) - 1 or frames.times[done] >= self._next_attempt
+            run = self._resume(frames[done:]) if due else faces[:0]
             if not len(run):
                 done += 1
                 continue
             assert self._template is not None
-            # The locator is not asked at every frame, so the face may have been back for a while.
+            # The face may have been back for a while.
             earlier = _run(self._template, frames[lost_since:done][::-1], run[0]).flip(0)
             span = slice(done - len(earlier), done + len(run))
             faces[span], valid[span] = torch.cat([earlier, run]), True
@@ -84,10 +86,9 @@ class _Follower:
         nothing = self._face.new_zeros(0, 4)
         if self._template is not None and len(run := _run(self._template, frames, self._face)):
             return run
-        time = frames.times[0].item()
-        if time < self._next_attempt or not self._shows_something(frames[:1]):
+        self._next_attempt = frames.times[0].item() + _RETRY
+        if not self._shows_something(frames[:1]):
             return nothing
-        self._next_attempt = time + _RETRY
         candidates = self._locator.locate(frames[:1]).to(self._device)
         for index in self._rank(candidates):
             rough = candidates[index : index + 1]
