@@ -67,16 +67,7 @@ class Corpus:
         while first < len(order) and (longest := int(lengths[first])):
             most = max(_BATCH_CELLS // (longest * self.num_states), 2 * torch.get_num_threads())
             part = slice(first, min(first + most, int((2 * lengths > longest).sum())))
-            time = torch.arange(longest, device=order.device).minimum(lengths[part, None] - 1)
-            index = starts[part, None] + time
-            features, seen, labels = (
-                None if x is None else x.index_select(0, index.flatten()).unflatten(0, index.shape)
-                for x in (self.frames, self.seen, self.labels)
-            )
-            assert features is not None
-            batches.append(
-                Batch(order[part], features if seen is None else blanked(features, seen), lengths[part], seen, labels)
-            )
+            batches.append(self._batch(order[part], starts[part], lengths[part], longest))
             first = part.stop
         return batches
 
@@ -92,6 +83,17 @@ class Corpus:
         if self.labels.dtype == torch.bool:
             return self.labels.byte().argmax(1).where(self.labels.sum(1) == 1, states)
         return self.labels.where(self.labels >= 0, states)
+
+    def _batch(self, members: Tensor, starts: Tensor, lengths: Tensor, longest: int) -> Batch:
+        shape, start = (len(members), longest), int(starts[0])
+        index: Tensor | slice = slice(start, start + len(members) * longest)
+        if lengths[-1] < longest or (starts.diff() != longest).any():  # otherwise the frames need no copy
+            index = (
+                starts[:, None] + torch.arange(longest, device=starts.device).minimum(lengths[:, None] - 1)
+            ).flatten()
+        features = self.frames[index].unflatten(0, shape)
+        seen, labels = (None if x is None else x[index].unflatten(0, shape) for x in (self.seen, self.labels))
+        return Batch(members, features if seen is None else blanked(features, seen), lengths, seen, labels)
 
     def _packed_labels(self, labels: Sequences) -> Tensor:
         if isinstance(labels, list | tuple):
