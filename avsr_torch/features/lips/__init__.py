@@ -1,6 +1,5 @@
 """Finding the mouth and measuring the lips."""
 
-from avsr_torch.features.lips.colour import AdaptiveColour, HueSaturation
 from avsr_torch.features.lips.contour import LipContours
 from avsr_torch.features.lips.face import FaceDetector, FixedFace
 from avsr_torch.features.lips.geometry import LipGeometry
@@ -12,10 +11,8 @@ from avsr_torch.features.lips.source import LipSource
 from avsr_torch.features.lips.tracking import MouthTracker
 
 __all__ = [
-    "AdaptiveColour",
     "FaceDetector",
     "FixedFace",
-    "HueSaturation",
     "LipContours",
     "LipGeometry",
     "LipProfiles",

@@ -1,7 +1,6 @@
 """Lip-colour maps: pictures in which the skin is near 0 and the lips are near 1."""
 
 import torch
-from kornia.color import rgb_to_grayscale, rgb_to_hsv
 from torch import Tensor, nn
 
 from avsr_torch.features.lips.outline import Lips, across, between, read
@@ -16,12 +15,19 @@ _UNIT = (1.0, 1.0, 3.0)  # differences that are about as visible as each other
 _FAINT = 0.03  # a contrast between lips and skin that is no longer stretched to 1, as it would be mostly noise
 
 
+def grey(crops: Tensor) -> Tensor:
+    """Luma [T, 1, H, W]."""
+    from kornia.color import rgb_to_grayscale  # A recogniser without contours need not wait for kornia's import.
+
+    return rgb_to_grayscale(crops)
+
+
 def tones(crops: Tensor) -> Tensor:
     """Red over green, blue over green and log brightness [T, 3, H, W]. Exposure only shifts the last."""
     lifted = crops + (_SHADOW * crops.mean((1, 2, 3), keepdim=True) + 2)
     red, green, blue = lifted.unbind(1)
     level = red + green
-    return torch.stack([(red - green) / level, (blue - green) / level, rgb_to_grayscale(lifted)[:, 0].log()], 1)
+    return torch.stack([(red - green) / level, (blue - green) / level, grey(lifted)[:, 0].log()], 1)
 
 
 class AdaptiveColour(nn.Module):
@@ -57,10 +63,15 @@ class HueSaturation(nn.Module):
 
     def forward(self, crops: Tensor, channels: Tensor, lips: Lips, trust: float) -> Tensor:
         """As `AdaptiveColour`, but `lips` only set the map's offset and scale."""
+        from kornia.color import rgb_to_hsv
+
         hue, saturation, _ = rgb_to_hsv(crops / 255).split(1, 1)
         from_yellow = (4 * torch.pi / 3 - hue) % (2 * torch.pi) - torch.pi
         product = from_yellow.clamp(0, 2 * torch.pi / 3) * saturation
         return _stretch(product, *_samples(product, lips))
+
+
+COLOUR_MAPS = {"adaptive": AdaptiveColour, "hue-saturation": HueSaturation}
 
 
 def _samples(pictures: Tensor, lips: Lips) -> tuple[Tensor, Tensor]:

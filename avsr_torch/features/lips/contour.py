@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.features.lips.colour import AdaptiveColour, HueSaturation, tones
+from avsr_torch.features.lips.colour import COLOUR_MAPS, tones
 from avsr_torch.features.lips.corners import CornerSearch
 from avsr_torch.features.lips.edges import EdgeCues, Evidence, ShapeSearch, Snake
 from avsr_torch.features.lips.mouth import CROP, Mouth
@@ -21,7 +21,7 @@ class LipContours(nn.Module):
     The lips are fitted twice: with the colour that lips have in general, and then with the colour of those found.
 
     Args:
-        colour: makes the lip-colour map. The default is `AdaptiveColour()`.
+        colour: the lip-colour map, "adaptive" or "hue-saturation".
 
     Example:
         >>> lips = LipContours()(mouth)  # doctest: +SKIP
@@ -33,9 +33,11 @@ class LipContours(nn.Module):
     _guess: Tensor
     _central: Tensor
 
-    def __init__(self, colour: AdaptiveColour | HueSaturation | None = None) -> None:
+    def __init__(self, colour: str = "adaptive") -> None:
         super().__init__()
-        self.colour = colour or AdaptiveColour()
+        if colour not in COLOUR_MAPS:
+            raise ValueError(f"expected one of the colour maps {list(COLOUR_MAPS)}, got {colour!r}")
+        self.colour, self._map = colour, COLOUR_MAPS[colour]()
         self._corners, self._cues, self._shapes, self._snake = CornerSearch(), EdgeCues(), ShapeSearch(), Snake()
         x, y = (torch.arange(size) - (size - 1) / 2 for size in (CROP.width, CROP.height))
         sideways = torch.linspace(-1, 1, COLUMNS)
@@ -55,13 +57,13 @@ class LipContours(nn.Module):
 
     def _fit(self, crops: Tensor) -> Tensor:
         channels = tones(crops)
-        colour = self.colour(crops, channels, Lips.from_edges(self._guess.expand(len(crops), -1, -1, -1)), 0.0)
+        colour = self._map(crops, channels, Lips.from_edges(self._guess.expand(len(crops), -1, -1, -1)), 0.0)
         rows = (colour.clamp(0, 1.5).square() * self._central).sum(2) + 1e-3
         level = (rows * torch.arange(CROP.height, device=crops.device)).sum(1) / rows.sum(1)
         bases, evidence = self._look(channels, colour, level)
         first = _place(bases, self._shapes(evidence))
 
-        colour = self.colour(crops, channels, Lips.from_edges(first), _TRUST)
+        colour = self._map(crops, channels, Lips.from_edges(first), _TRUST)
         level = torch.lerp(first[:, 0, COLUMNS // 2, 1], first[:, 3, COLUMNS // 2, 1], 0.4)
         bases, evidence = self._look(channels, colour, level)
         return _place(bases, self._snake(evidence, self._shapes(evidence)))

@@ -1,9 +1,9 @@
 """What the shape and intensity model of Dupont and Luettin (1998) is made from, before its principal components."""
 
 import torch
-from kornia.color import rgb_to_grayscale
 from torch import Tensor, nn
 
+from avsr_torch.features.lips.colour import grey
 from avsr_torch.features.lips.mouth import Mouth
 from avsr_torch.features.lips.outline import COLUMNS, Lips, across, read
 
@@ -34,5 +34,5 @@ class LipProfiles(nn.Module):
         """[T, 280]: the outer contour's profiles, then the inner one's, each from the inside out."""
         distances = torch.linspace(-_REACH, _REACH, _SAMPLES, dtype=lips.outer.dtype, device=lips.outer.device)
         points = torch.cat([across(contour[:, ::2], distances) for contour in (lips.outer, lips.inner)], 1)
-        grey = read(rgb_to_grayscale(mouth.crops.to(points.dtype)), points).flatten(1)
-        return grey / grey.mean(1, keepdim=True).clamp(min=1)
+        levels = read(grey(mouth.crops.to(points.dtype)), points).flatten(1)
+        return levels / levels.mean(1, keepdim=True).clamp(min=1)
