@@ -1,10 +1,11 @@
 defaults:
   - job
+  - stages/order
   - audio: mfcc
   - video: appearance
   - face: detector
   - model: gmm
-  - rules: [weighted, msp]
+  - rules: [weighted, msp, mwsp]
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

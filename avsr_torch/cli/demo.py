@@ -9,6 +9,7 @@ from pathlib import Path
 from hydra import compose, initialize_config_module
 from rich.console import Console
 from rich.table import Column, Table
+from torch import nn
 
 from avsr_torch.cli import jobs
 from avsr_torch.cli.train import train
@@ -22,7 +23,7 @@ from avsr_torch.training.passes import Runner
 
 log = logging.getLogger(__name__)
 
-_CONDITIONS = {
+_CONDITIONS: dict[str, list[nn.Module]] = {
     "clean": [],
     "white noise, 10 dB": [WhiteNoise(10)],
     "white noise, -5 dB": [WhiteNoise(-5)],

@@ -39,6 +39,7 @@ def train(config: DictConfig, directory: Path) -> float:
         streams={name: jobs.instantiate(config[name]) for name in names},
         settings=jobs.instantiate(config.model),
         rules=jobs.instantiate(config.rules),
+        stages=[stage for stage in jobs.instantiate(config.stages).values() if stage is not None],
         fusion=config.fusion,
         grammar=None if config.grammar is None else Grammar.read(str(config.grammar)),
         seed=config.seed,

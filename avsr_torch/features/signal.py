@@ -56,16 +56,19 @@ def remove_sliding_mean(signal: Signal, past: float, ahead: float) -> Signal:
     return Signal(masked - mean.to(values.dtype), times, valid)
 
 
-def interpolate(signal: Signal, at: Tensor) -> Signal:
+def interpolate(signal: Signal, at: Tensor, hold: bool = False) -> Signal:
     """Cubic Hermite interpolation through the four nearest frames, whose times need not be evenly spaced.
 
     A new frame is valid where the nearest old one is, and near. The ends of a run of valid frames are held.
+    With `hold`, every new frame is a copy of the nearest old one.
     """
     values, times, valid = signal
     end = len(times) - 1
     after = torch.searchsorted(times, at, right=True)
     left, right = (after - 1).clamp(0, end), after.clamp(0, end)
     nearest = torch.where(at - times[left] <= times[right] - at, left, right)
+    if hold:
+        left = right = nearest
     left, right, before, beyond = _within_run(valid, nearest, [left, right, left - 1, right + 1])
 
     def slope(first: Tensor, last: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A stream: from a source's measurements to standardised features on the common clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,7 @@ class Stream(nn.Module):
         components: how many principal components to keep of each of the source's measures. Others are kept whole.
         context: how many frames the deltas or the LDA read, centred on each frame.
         step: the distance between those frames, in frames of the common clock.
+        hold: repeat the nearest measurement instead of interpolating, which repeats the scores too.
         discriminants: the number of features that LDA makes of the stacked frames. None appends deltas instead.
     """
 
@@ -34,14 +35,17 @@ class Stream(nn.Module):
         context: int = 5,
         step: int = 1,
         discriminants: int | None = None,
+        hold: bool = False,
     ) -> None:
         super().__init__()
         if context < 3 or context % 2 == 0 or step < 1:
             raise ValueError(f"expected an odd context of 3 or more and a step of 1 or more, got {context} and {step}")
         self.source, self.context, self.step, self.discriminants = source, context, step, discriminants
+        self.hold = hold
         self.mean_window = None if mean_window is None else tuple(mean_window)
         self.components = {name: count for name, count in (components or {}).items() if name in source.dims}
-        self.pca = nn.ModuleDict({name: PCA(source.dims[name], count) for name, count in self.components.items()})
+        pca = {name: PCA(source.dims[name], count) for name, count in self.components.items()}
+        self.pca = cast(Mapping[str, PCA], nn.ModuleDict(pca))
         reduced = sum((source.dims | self.components).values())
         self.lda = None if discriminants is None else LDA(reduced * context, discriminants)
         self.dim = discriminants or 2 * reduced
@@ -68,7 +72,7 @@ class Stream(nn.Module):
         ]
         # Both steps are linear, and the mean is far cheaper to remove after the PCA than before it.
         signal = self._centre(signal._replace(values=torch.cat(reduced, 1)))
-        signal = interpolate(signal, clock(signal.clock_frames, signal.times.device))
+        signal = interpolate(signal, clock(signal.clock_frames, signal.times.device), self.hold)
         return signal._replace(values=neighbours(signal, self.context, self.step))
 
     def unstandardised(self, signal: Signal) -> Signal:

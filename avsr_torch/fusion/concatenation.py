@@ -24,7 +24,7 @@ class Concatenation(nn.Module):
     def forward(
         self, features: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Features `[B, T, sum of D]` in the order of `streams`, and the frames `[B, T]` where all streams are valid."""
+        """Features `[B, T, sum of D]` in the order of `streams`, and the frames `[B, T]` where all are valid."""
         shapes = {name: tuple(values.shape) for name, values in features.items()}
         if not set(self.streams) <= set(shapes) or len({shapes[name][:-1] for name in self.streams}) > 1:
             raise ValueError(f"expected features [B, T, D] with one B and T for {list(self.streams)}, got {shapes}")

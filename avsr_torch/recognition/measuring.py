@@ -11,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
+from torchaudio.functional import resample
 
 import avsr_torch
 from avsr_torch.data.cache import FeatureCache, content_digest
@@ -27,10 +28,15 @@ class CorruptedRecording(Recording):
         self._corruptions, self._seed = corruptions, seed
 
     def sound(self, rate: int) -> Tensor:
-        sound = super().sound(rate)
+        if self.sample_rate is None or not _of_medium(self._corruptions, "audio"):
+            return super().sound(rate)
+        # At the file's own rate, so that an SNR means the same whatever the features' bandwidth.
+        sound = super().sound(self.sample_rate)
+        if len(sound) == 0:
+            return sound
         for corruption, generator in self._each("audio"):
-            sound = corruption(sound, rate, generator)
-        return sound
+            sound = corruption(sound, self.sample_rate, generator)
+        return resample(sound, self.sample_rate, rate, 16, rolloff=0.97, resampling_method="sinc_interp_kaiser", beta=9)
 
     def frames(self) -> Iterator[Frames]:
         pieces = super().frames()

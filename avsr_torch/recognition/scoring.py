@@ -1,7 +1,7 @@
 """From each stream's features to its emission scores."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor, nn
 
@@ -22,7 +22,7 @@ class Scorer(nn.Module):
 
     def __init__(self, emissions: Mapping[str, nn.Module], derived: Mapping[str, Sequence[str]] | None = None) -> None:
         super().__init__()
-        self.emissions = nn.ModuleDict(emissions)
+        self.emissions = cast(dict[str, Any], nn.ModuleDict(emissions))
         self.derived = {name: tuple(parts) for name, parts in (derived or {}).items()}
 
     def inputs(self, observations: Observations, name: str) -> tuple[Tensor, Tensor]:

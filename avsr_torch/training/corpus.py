@@ -72,14 +72,14 @@ class Corpus:
         workers: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.streams, self._scratch = streams, scratch
+        self.streams, self.cache, self.scratch, self.seed = streams, cache, scratch, seed
         self._sources = {name: CachedSource(stream.source, cache, seed) for name, stream in streams.items()}
         cores = min(torch.get_num_threads(), os.cpu_count() or 1)
-        self._workers = workers if workers is not None else cores if cores > 1 else 0
+        self.workers = workers if workers is not None else cores if cores > 1 else 0
 
     def measure(self, examples: Sequence[Example], runner: Runner, title: str) -> list[Example]:
         """Fill the cache, and return the examples with what that showed. A clip that fails has its `error` set."""
-        batches = Batches(range(len(examples)), partial(_survey, self._sources, examples), self._workers)
+        batches = Batches(range(len(examples)), partial(_survey, self._sources, examples), self.workers)
         found = runner.total(title, nn.Module(), batches, lambda batch: {"clips": [batch]})["clips"]
         return [replace(examples[index], **facts) for index, facts in sorted(found, key=lambda pair: pair[0])]
 
@@ -109,12 +109,12 @@ class Corpus:
 
         @torch.no_grad()
         def compute() -> dict[str, Tensor]:
-            return stream(self._signal(example, name).to(stream.standardise.mean.device))._asdict()
+            return stream(self._signal(example, name).to(next(stream.buffers()).device))._asdict()
 
-        if self._scratch is None:
+        if self.scratch is None:
             return Signal(**compute())
         settings = [name, self._sources[name].settings(example.corruptions)]
-        return Signal(**self._scratch.fetch(example.utterance.clip, settings, compute))
+        return Signal(**self.scratch.fetch(example.utterance.clip, settings, compute))
 
 
 def _survey(sources: Mapping[str, CachedSource], examples: Sequence[Example], index: int) -> tuple[int, dict[str, Any]]:

@@ -229,4 +229,4 @@ class GmmStages:
         return min(2 ** max(int(frames_per_state / _FRAMES_PER_GAUSSIAN).bit_length() - 1, 0), _MOST_MIXTURES)
 
     def _gaussians(self, name: str) -> GaussianMixture:
-        return cast(GaussianMixture, self.model.scorer.emissions[name])
+        return self.model.scorer.emissions[name]

@@ -22,6 +22,7 @@ from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scorer
 from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
+from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Corpus, Example
 from avsr_torch.training.gmm import GmmSettings, GmmStages, add_guide
 from avsr_torch.training.passes import Runner
@@ -29,6 +30,7 @@ from avsr_torch.training.passes import Runner
 log = logging.getLogger(__name__)
 
 _PROBED = 20
+_DEFAULTS = ("adaptive", "msp")
 
 
 @dataclass
@@ -46,13 +48,15 @@ class Recipe:
         streams: untrained streams. The first is trained from the text, and aligns the others.
         rules: makers of fusion rules, given `dims`, each stream's number of features. Each stream alone and
             concatenation need no entry.
-        fusion: the model's default. None takes "msp", or the only stream.
+        stages: what follows the Gaussian mixtures, in order.
+        fusion: the model's default. None takes the first that it has of "adaptive", "msp" and its first stream.
         grammar: None derives one from the transcripts.
     """
 
     streams: Mapping[str, Stream]
     settings: GmmSettings
     rules: Mapping[str, Callable[..., nn.Module]]
+    stages: Sequence[Callable[[Context], None]] = ()
     fusion: str | None = None
     grammar: Grammar | None = None
     seed: int = 0
@@ -94,8 +98,15 @@ class Recipe:
             gmm = GmmStages(model, self.settings, corpus, examples, runner)
             for stage in gmm.stages():
                 stage()
-            dev_wer = balance(model, corpus, dev, runner) if dev else {}
-            if held_out and dev:
+            context = Context(model, corpus, examples, dev, runner, self.settings, self.seed)
+            for later_stage in self.stages:
+                later_stage(context)
+            model.default_fusion = self.fusion or next(
+                name for name in [*_DEFAULTS, *model.fusions] if name in model.fusions
+            )
+            model.fusion()
+            dev_wer = balance(model, context.corpus, context.dev, runner) if dev else {}
+            if held_out and dev and context.corpus is corpus:
                 gmm.examples = [*examples, *dev]
                 gmm.reestimate_jointly("with the held-out clips", self.settings.iterations)
         skipped += filter(None, (selection.fault(example, grammar, model.words) for example in examples))
@@ -130,8 +141,7 @@ class Recipe:
             fusions |= {name: Fusion(rule(dims=dims), mean(dims.values())) for name, rule in self.rules.items()}
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
-        default = self.fusion or ("msp" if "msp" in fusions else next(iter(fusions)))
-        return Recognizer(streams, scorer, words, grammar, fusions, default)
+        return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))
 
 
 def media_of(utterances: Sequence[Utterance]) -> set[str]:

@@ -5,7 +5,7 @@ source:
   measures:
     mfcc:
       _target_: avsr_torch.features.audio.MFCC
-      rate: 16000
+      rate: 8000 # so that a model works with recordings at any rate from 8 kHz up
       coefficients: 15
       filters: 30
       depth: 60.0

@@ -7,6 +7,7 @@ from torchaudio.functional import create_dct, melscale_fbanks, preemphasis, spec
 from avsr_torch.features.signal import FRAME_RATE
 
 _WINDOW = 0.025  # seconds
+_BANDWIDTH = 0.95  # of the Nyquist frequency; above it, resamplers and codecs differ
 _LEVEL_PAST, _LEVEL_AHEAD = 3 * FRAME_RATE, FRAME_RATE
 
 
@@ -16,7 +17,7 @@ class MFCC(nn.Module):
     Band powers are measured against the loudest frame from 3 s before to 1 s after, and floored `depth` decibels
     below it, so that neither the gain nor a codec's noise floor moves them.
 
-    >>> MFCC()(torch.randn(16000)).shape
+    >>> MFCC()(torch.randn(8000)).shape
     torch.Size([100, 15])
     """
 
@@ -24,7 +25,7 @@ class MFCC(nn.Module):
     filterbank: Tensor
     dct: Tensor
 
-    def __init__(self, rate: int = 16000, coefficients: int = 15, filters: int = 30, depth: float = 60.0) -> None:
+    def __init__(self, rate: int = 8000, coefficients: int = 15, filters: int = 30, depth: float = 60.0) -> None:
         super().__init__()
         if rate % FRAME_RATE or not 0 < coefficients <= filters:
             raise ValueError(
@@ -36,7 +37,7 @@ class MFCC(nn.Module):
         width = round(_WINDOW * rate)
         self.fft_size = 1 << (width - 1).bit_length()
         self.register_buffer("window", torch.hamming_window(width), persistent=False)
-        bank = melscale_fbanks(self.fft_size // 2 + 1, 0.0, rate / 2, filters, rate)
+        bank = melscale_fbanks(self.fft_size // 2 + 1, 0.0, _BANDWIDTH * rate / 2, filters, rate)
         self.register_buffer("filterbank", bank, persistent=False)
         self.register_buffer("dct", create_dct(coefficients, filters, "ortho"), persistent=False)
 
