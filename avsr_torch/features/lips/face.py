@@ -106,14 +106,14 @@ class FaceDetector(nn.Module):
         points = _CLOSE_UP.corner + points / _CLOSE_UP.density
         points[len(poses) :] = -points[len(poses) :, :, [1, 0, 2, 3]].conj()
         scores = scores * (pose_of(points)[..., 0].abs() < 0.6)
-        if scores.amax(1).mean() < _FACE:
+        if scores.amax(1).view(2, -1).amax(0).mean() < _FACE:
             return None
         weights = scores.flatten() ** 8
         return (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum()
 
     def _detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Every anchor's score [B, A] and face [B, A, 4], from RGB in 0..255."""
-        bgr = pictures.flip(1).to(self.network.model0.conv1.weight.dtype, memory_format=torch.channels_last)
+        bgr = pictures.flip(1).to(next(self.network.parameters()).dtype, memory_format=torch.channels_last)
         with torch.autocast(pictures.device.type, enabled=False):
             out = {name: value.float() for name, value in self.network(bgr).items()}
         scores = (out["conf"][..., 1] * out["iou"][..., 0].clamp(0, 1)).sqrt()
