@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.emissions.checks import check_inputs, check_sizes, check_states
+from avsr_torch.emissions.checks import check_inputs, check_states, checked_sizes
 from avsr_torch.hmm.model_parameters import log_rows, shaped
 
 
@@ -20,8 +20,7 @@ class Categorical(nn.Module):
 
     def __init__(self, num_states: int, num_symbols: int) -> None:
         super().__init__()
-        check_sizes(num_states=num_states, num_symbols=num_symbols)
-        self.num_states, self.num_symbols = num_states, num_symbols
+        self.num_states, self.num_symbols = checked_sizes(num_states=num_states, num_symbols=num_symbols)
         self.logits = nn.Parameter(torch.zeros(num_states, num_symbols))
 
     def extra_repr(self) -> str:
@@ -85,9 +84,9 @@ class Categorical(nn.Module):
 
     def _rows(self, features: Tensor, columns: Tensor | None = None, occupancy: Tensor | None = None) -> Tensor:
         """Each symbol plus one, and zero where it is missing."""
+        check_inputs(features, self.logits, columns, occupancy)
         if features.ndim != 2 or features.is_floating_point():
             raise ValueError(f"symbols must be integers of shape [B, T], got {features.dtype} {list(features.shape)}")
-        check_inputs(features, self.logits, columns, occupancy)
         symbols = features.long()
         check_states(symbols.clamp(min=0), self.num_symbols, "symbols")
         return symbols.clamp(min=-1) + 1

@@ -1,13 +1,16 @@
 """The checks at the door of every emission module."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
 
 
-def check_sizes(**sizes: int) -> None:
+def checked_sizes(**sizes: int) -> list[int]:
     for name, size in sizes.items():
-        if not isinstance(size, int) or size < 1:
+        if not isinstance(size, Integral) or size < 1:
             raise ValueError(f"{name} must be a positive integer, got {size!r}")
+    return [int(size) for size in sizes.values()]
 
 
 def check_inputs(
@@ -15,6 +18,8 @@ def check_inputs(
 ) -> None:
     """Check that the arguments of `forward` or `statistics` agree with each other and with a parameter [P, ...]."""
     for name, tensor in (("features", features), ("columns", columns), ("occupancy", occupancy)):
+        if not isinstance(tensor, Tensor | None):
+            raise ValueError(f"{name} must be a tensor, got {type(tensor).__name__}")
         if tensor is not None and tensor.device != parameter.device:
             raise ValueError(f"{name} must be on the emissions' device, {parameter.device}, got {tensor.device}")
     count = len(parameter)

@@ -30,6 +30,18 @@ def cluster(points: Tensor, count: int, known: Tensor | None = None, restarts: i
     return known.where(labelled, torch.cat([torch.cdist(part, centres).argmin(1) for part in points.split(8192)]))
 
 
+def cluster_by_context(points: Tensor, count: int, parts: int) -> Tensor:
+    """Clusters of about `parts` pieces each, which need not be near one another, for points [N, D] in time order.
+
+    The components of one state are followed and preceded by the same things, so that is what groups the pieces.
+    """
+    size = count * parts
+    pieces = cluster(points, size)
+    steps = (pieces[:-1] * size + pieces[1:]).bincount(minlength=size * size).view(size, size).float()
+    contexts = torch.nn.functional.normalize(torch.cat([steps, steps.T], 1).sqrt())
+    return cluster(contexts, count, restarts=2)[pieces]
+
+
 def _seed(points: Tensor, anchors: Tensor, anchored: Tensor) -> Tensor:
     """Greedy k-means++: of a few points drawn far from the centres so far, take the one that helps most."""
     centres = anchors.clone()

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from avsr_torch.emissions import quadratic
 from avsr_torch.emissions.categorical import draw
-from avsr_torch.emissions.checks import can_inspect, check_inputs, check_sizes, check_states
-from avsr_torch.emissions.clustering import cluster
+from avsr_torch.emissions.checks import can_inspect, check_inputs, check_states, checked_sizes
+from avsr_torch.emissions.clustering import cluster, cluster_by_context
 from avsr_torch.hmm.model_parameters import log_rows, shaped
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ class GaussianMixture(nn.Module):
 
     def __init__(self, num_states: int, dim: int, mixtures: int = 1, covariance: str = "diagonal") -> None:
         super().__init__()
-        check_sizes(num_states=num_states, dim=dim, mixtures=mixtures)
+        self.num_states, self.dim, self.mixtures = checked_sizes(num_states=num_states, dim=dim, mixtures=mixtures)
         if covariance not in ("diagonal", "full"):
             raise ValueError(f"covariance must be 'diagonal' or 'full', got {covariance!r}")
-        self.num_states, self.dim, self.mixtures, self.covariance = num_states, dim, mixtures, covariance
+        self.covariance = covariance
         self.logits = nn.Parameter(torch.zeros(num_states, mixtures))
         self.means = nn.Parameter(torch.zeros(num_states, mixtures, dim))
         # The precision is U' diag(exp(-log_variances)) U, where U is the identity plus the lower triangle of couplings.
@@ -198,7 +198,10 @@ class GaussianMixture(nn.Module):
         points = frames.double() - self.origin
         # Steps between frames measure the noise within a state, whatever each feature's unit.
         points = points / points.diff(dim=0).square().mean(0).sqrt().nan_to_num().clamp(min=1e-100)
-        states = cluster(points, self.num_states, states, restarts=4)
+        if self.mixtures > 1 and (states is None or (states < 0).all()):
+            states = cluster_by_context(points, self.num_states, self.mixtures)
+        else:
+            states = cluster(points, self.num_states, states, restarts=2)
         components = states * self.mixtures
         for members in states.argsort().split(states.bincount().tolist()):
             components[members] += cluster(points[members], self.mixtures)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.hmm import chunks, functional
-from avsr_torch.hmm.alignment import minimum_frames
+from avsr_torch.hmm import chunks, em_fit, functional
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import check_shape
-from avsr_torch.hmm.em import Batch, Corpus, expectations
-from avsr_torch.hmm.em_report import FitReport, diagnose
+from avsr_torch.hmm.em import Corpus
+from avsr_torch.hmm.em_report import FitReport
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.labels import constrain
 from avsr_torch.hmm.model_graph import LearnedGraph
@@ -20,21 +19,10 @@ from avsr_torch.hmm.model_inputs import Sequences, blanked, check_label_lengths,
 from avsr_torch.hmm.model_parameters import log_rows
 from avsr_torch.hmm.sampling import sample_paths
 
-# An allowed arc that the data never took stays allowed, and its logit finite.
-_UNSEEN_PROBABILITY = 1e-10
-
 
 class Sample(NamedTuple):
     features: Tensor  # [B, T, ...]
     states: Tensor  # [B, T]
-
-
-class _Totals(NamedTuple):
-    log_likelihood: float  # a frame
-    skipped: list[int]
-    arc_counts: Tensor
-    initial_counts: Tensor
-    statistics: dict[str, Tensor]
 
 
 class HMM(LearnedGraph):
@@ -138,10 +126,11 @@ class HMM(LearnedGraph):
         """Draw paths [samples, B, T] from p(states | features), with -1 past each length."""
         return sample_paths(*self._prepare(features, lengths, labels), samples)
 
+    @torch.no_grad()
     def initialize(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> None:
         """Start the emissions from the data: by labels, an even split if no arc leads back, or else clustering."""
         self._require("initialize", "initialize")
-        self._initialize(Corpus(features, lengths, labels, self.num_states))
+        em_fit.initialize(self, Corpus(features, lengths, labels, self.num_states))
 
     @torch.no_grad()
     def fit(
@@ -152,33 +141,23 @@ class HMM(LearnedGraph):
         *,
         iterations: int = 100,
         tolerance: float = 1e-4,
+        starts: int = 4,
         **update_options: float,
     ) -> FitReport:
         """Run EM until an iteration gains less than `tolerance` nats a frame. Diagnostics are also issued as warnings.
 
-        Emissions whose parameters are still all zero are initialised first; any others are continued from.
-        `update_options`, such as `variance_floor`, go to the emissions' `update`.
+        Emissions whose parameters are still all zero are initialised `starts` times, and EM goes on from the start that
+        is likeliest after a few iterations. Any others are continued from. `update_options`, such as `variance_floor`,
+        go to the emissions' `update`.
         """
         self._require("fit", "statistics", "update")
-        if iterations < 1:
-            raise ValueError(f"iterations must be at least 1, got {iterations}")
+        if iterations < 1 or starts < 1:
+            raise ValueError(f"iterations and starts must be at least 1, got {iterations} and {starts}")
         corpus = Corpus(features, lengths, labels, self.num_states)
-        if hasattr(self.emissions, "initialize") and not any(x.any() for x in self.emissions.parameters()):
-            self._initialize(corpus)
-        batches = corpus.batches()
-        history: list[float] = []
-        for _ in range(iterations):
-            totals = self._expect(batches)
-            history.append(totals.log_likelihood)
-            if converged := len(history) > 1 and abs(history[-1] - history[-2]) < tolerance:
-                break
-            self.emissions.update(totals.statistics, **update_options)
-            _maximize(self.transition_logits, totals.arc_counts)
-            _maximize(self.initial_logits, totals.initial_counts)
-        diagnostics = diagnose(history, totals.skipped, totals.arc_counts, totals.initial_counts, self.allowed_arcs)
-        for diagnostic in diagnostics:
+        report = em_fit.fit(self, corpus, iterations, tolerance, starts, update_options)
+        for diagnostic in report.diagnostics:
             warnings.warn(diagnostic, stacklevel=3)
-        return FitReport(history, converged, totals.skipped, diagnostics)
+        return report
 
     def _prepare(
         self, features: Sequences, lengths: Lengths, labels: Sequences | None
@@ -199,56 +178,9 @@ class HMM(LearnedGraph):
         scores = scores if seen is None else blanked(scores, seen)
         return scores if labels is None else constrain(scores, labels, lengths)
 
-    @torch.no_grad()
-    def _initialize(self, corpus: Corpus) -> None:
-        in_order = not self.allowed_arcs.tril(-1).any()
-        frames, states = corpus.frames, corpus.known_states(in_order)
-        if corpus.seen is not None:
-            frames, states = frames[corpus.seen], states[corpus.seen]
-        self.emissions.initialize(frames, states)
-        if not self.transition_logits.any():
-            # In a chain the last state stays for free, and would draw every frame unless the others expect their share.
-            stay_odds = (corpus.lengths.float().mean() / self.num_states - 1).clamp(min=1) if in_order else 2
-            self.transition_logits.diagonal().copy_((stay_odds * (self.allowed_arcs.sum(1) - 1).clamp(min=1)).log())
-
-    def _expect(self, batches: list[Batch]) -> _Totals:
-        graph = self.graph()
-        total, frames, skipped = 0.0, 0, []
-        arc_counts = torch.zeros_like(graph.log_weights, dtype=torch.float64)
-        initial_counts = torch.zeros_like(graph.log_initial, dtype=torch.float64)
-        statistics: dict[str, Tensor] = {}
-        for members, features, lengths, seen, labels in batches:
-            found = expectations(self._scores(features, lengths, seen, labels), graph, lengths)
-            if (spoiled := found.log_likelihood.isnan()).any():
-                raise ValueError(f"sequence {int(members[spoiled][0])} has a likelihood of NaN: check the parameters")
-            fits = found.log_likelihood > -inf
-            skipped += members[~fits].tolist()
-            total += float(found.log_likelihood[fits].sum(dtype=torch.float64))
-            frames += int((lengths if seen is None else (seen & frame_mask(seen, lengths)).sum(1))[fits].sum())
-            arc_counts += found.weight_counts
-            initial_counts += found.initial_counts
-            occupancy = found.occupancy if seen is None else blanked(found.occupancy, seen)
-            for name, value in self.emissions.statistics(features, occupancy).items():
-                statistics[name] = statistics.get(name, 0) + value
-        if frames == 0:
-            longest = batches[0].features.shape[1]
-            raise ValueError(
-                f"no sequence has a path: the longest has {longest} frames, and the model needs at least "
-                f"{minimum_frames(graph):.0f}. Labels, or symbols of probability zero, can also rule out every path"
-            )
-        return _Totals(
-            total / frames, sorted(skipped), arc_counts.view_as(self.allowed_arcs), initial_counts, statistics
-        )
-
     def _require(self, action: str, *methods: str) -> None:
         if not all(hasattr(self.emissions, method) for method in methods):
             raise ValueError(
                 f"{action} needs emissions with {' and '.join(f'`{method}`' for method in methods)}, which "
                 f"{type(self.emissions).__name__} lacks. Any emissions can be trained with an optimiser, on `loss`"
             )
-
-
-def _maximize(logits: Tensor, counts: Tensor) -> None:
-    """Set each row that has counts to their proportions."""
-    totals = counts.sum(-1, keepdim=True)
-    logits.copy_((counts / totals).clamp(min=_UNSEEN_PROBABILITY).log().where(totals > 1e-6, logits))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import inf
+from numbers import Integral
 from typing import Self
 
 import torch
@@ -14,15 +15,18 @@ from avsr_torch.hmm.graph import Graph
 class LearnedGraph(nn.Module):
     """What `HMM` and `CRF` share. Masks forbid arcs, so the parameters stay finite under any optimiser."""
 
+    num_states: int
+    transition_logits: nn.Parameter
+    initial_logits: nn.Parameter
     allowed_arcs: Tensor
     allowed_starts: Tensor
     allowed_ends: Tensor
 
     def __init__(self, num_states: int) -> None:
         super().__init__()
-        if not isinstance(num_states, int) or num_states < 1:
+        if not isinstance(num_states, Integral) or num_states < 1:
             raise ValueError(f"num_states must be a positive integer, got {num_states!r}")
-        self.num_states = num_states
+        self.num_states = int(num_states)
         self.transition_logits = nn.Parameter(torch.zeros(num_states, num_states))
         self.initial_logits = nn.Parameter(torch.zeros(num_states))
         self.register_buffer("allowed_arcs", torch.ones(num_states, num_states, dtype=torch.bool))

@@ -1,6 +1,7 @@
 """From what a user passes to an `HMM` (tensors, arrays or ragged lists) to frames and their lengths."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import inf
 
 import numpy as np
@@ -88,7 +89,10 @@ def _parts(name: str, sequences: Sequence, lengths: Lengths) -> list[Tensor]:
     parts = [_as_tensor(sequence) for sequence in sequences]
     if not parts:
         raise ValueError(f"{name} must hold at least one sequence, got none")
-    _check_batch(name, parts[0][None])
+    # An empty list has no type of its own.
+    dtype = reduce(torch.promote_types, {part.dtype for part in parts if part.numel()} or {parts[0].dtype})
+    parts = [part.to(dtype) for part in parts]
+    _check_batch(name, parts[0].expand(len(parts), *parts[0].shape))
     for number, part in enumerate(parts):
         if part.ndim == 0 or part.shape[1:] != parts[0].shape[1:]:
             raise ValueError(

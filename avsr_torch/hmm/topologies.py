@@ -1,10 +1,12 @@
-"""Builders of common graphs, for a whole batch at once."""
+"""Builders of common graphs, for a whole batch at once. Padded rows and their lengths may also be a ragged list."""
 
 from math import inf, log
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import as_indices, check_floating, check_range, check_shape
@@ -24,11 +26,12 @@ def chain(columns: Indices, lengths: Lengths = None, log_steps: Tensor | None = 
     tensor([[0, 1, 2],
             [2, 1, 2]])
     """
-    columns = as_indices("columns", columns, None if log_steps is None else log_steps.device)
+    columns, lengths = _as_rows("columns", columns, lengths)
     check_shape("columns", columns, *([("B", "S"), ("S",)] if lengths is None else [("B", "S")]))
     if log_steps is None:
         log_steps = torch.full((2,), log(0.5), dtype=torch.float64, device=columns.device)
     check_floating("log_steps", log_steps)
+    columns = columns.to(log_steps.device)
     check_shape("log_steps", log_steps, ("R",), ("P", "R"))
     states = torch.arange(columns.shape[-1], device=columns.device)
     steps = torch.arange(log_steps.shape[-1], device=columns.device)[:, None]
@@ -52,7 +55,7 @@ def ctc(targets: Indices, lengths: Lengths = None, blank: int = 0) -> Graph:
 
     `-log_likelihood(log_probs, ctc(targets, target_lengths), lengths)` is `ctc_loss` with no reduction, batch first.
     """
-    targets = as_indices("targets", targets)
+    targets, lengths = _as_rows("targets", targets, lengths)
     check_shape("targets", targets, ("B", "U"))
     size, device = 2 * targets.shape[1] + 1, targets.device
     states = torch.arange(size, device=device)
@@ -121,6 +124,13 @@ def minimum_duration(graph: Graph, frames: int | Indices) -> Graph:
         weight_index=unbatched(pad(structure.spelled_out("weight_index"), (0, size), value=free)),
         labels=None if structure.labels is None else unbatched(pad(structure.labels, (0, size), value=-1)),
     )
+
+
+def _as_rows(name: str, rows: Any, lengths: Lengths) -> tuple[Tensor, Lengths]:
+    """A list of rows may be ragged, and then gives its own lengths."""
+    if lengths is None and isinstance(rows, list | tuple) and rows and torch.as_tensor(rows[0]).ndim == 1:
+        return pad_sequence([as_indices(name, row) for row in rows], batch_first=True), [len(row) for row in rows]
+    return as_indices(name, rows), lengths
 
 
 def _checked_counts(lengths: Lengths, rows: Tensor) -> Tensor:

@@ -101,6 +101,24 @@ def test_fit_finds_the_states_from_scratch_in_any_units(covariance, mixtures, un
     assert agreement(model.viterbi(features).states, truth) > 0.99
 
 
+def test_a_states_components_may_lie_either_side_of_another_state():
+    _, truth = regimes()
+    features = (8.0 * (truth + 3 * torch.randint(2, truth.shape)))[..., None] + torch.randn(*truth.shape, 1)
+    model = HMM(GaussianMixture(3, 1, mixtures=2))
+    model.fit(features)
+    assert agreement(model.viterbi(features).states, truth) > 0.99
+
+
+@pytest.mark.parametrize("stay", [0.05, 0.95])
+def test_symbols_are_learned_from_scratch_whether_states_last_or_alternate(stay):
+    source = HMM(Categorical(2, 4))
+    source.assign([[stay, 1 - stay], [1 - stay, stay]])
+    source.emissions.assign([[0.5, 0.4, 0.05, 0.05], [0.05, 0.05, 0.4, 0.5]])
+    symbols = source.sample(300, batch_size=4).features
+    report = HMM(Categorical(np.int64(2), np.int64(4))).fit([*symbols.tolist(), []])
+    assert report.log_likelihoods[-1] > -source.loss(symbols) - 0.005
+
+
 def test_narrow_states_far_apart_keep_their_own_variance():
     features, _ = regimes(gap=1000)
     model = HMM(GaussianMixture(3, 3))

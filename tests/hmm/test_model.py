@@ -80,7 +80,7 @@ def test_the_loss_compiles_as_one_graph_and_runs_under_autocast(model):
     ("call", "message"),
     [
         (lambda m: m.fit(torch.zeros(9, 2)), r"got torch.float32 \[9, 2\]. Write x\[None\]"),
-        (lambda m: m.fit(torch.zeros(1, 9, 5)), r"\[B, T, 2\], got \[1, 9, 5\]"),
+        (lambda m: HMM(GaussianMixture(3, 2)).fit(torch.zeros(4, 9, 5)), r"\[B, T, 2\], got \[4, 9, 5\]"),
         (lambda m: m.fit(torch.tensor([[[0, 0]], [[0, torch.nan]]])), "frame 0 of sequence 1 is infinite or partly"),
         (lambda m: m.fit(torch.full((1, 3, 2), torch.nan)), "at least one frame"),
         (lambda m: m.fit(torch.zeros(1, 3, 2), [4]), "between 0 and 3, got 4"),

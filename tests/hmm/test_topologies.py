@@ -37,6 +37,13 @@ def test_a_batch_of_chains_equals_each_written_as_a_matrix(shape):
     torch.testing.assert_close(*(torch.autograd.grad(x.sum(), (scores, log_steps)) for x in (actual, expected)))
 
 
+@pytest.mark.parametrize("build", [topologies.chain, topologies.ctc])
+def test_a_ragged_list_needs_no_lengths(build):
+    scores = torch.randn(3, 6, 3)
+    expected = log_likelihood(scores, build([[1, 2], [2, 0], [0, 0]], [2, 1, 0]))
+    assert log_likelihood(scores, build([[1, 2], [2], []])).equal(expected)
+
+
 def test_one_chain_serves_any_batch():
     total = log_likelihood(torch.zeros(2, 4, 3), topologies.chain(range(3)), [4, 2])
     torch.testing.assert_close(total.exp(), torch.tensor([3 / 8, 0]))
