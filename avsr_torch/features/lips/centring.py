@@ -7,7 +7,7 @@ from torch import Tensor
 from avsr_torch.data.frames import Frames
 from avsr_torch.features.lips.sampling import Grid, sample
 
-_AROUND = Grid(32, 48, 32, 0.06j)  # centred where the lips usually are, from the detector's point
+_AROUND = Grid(32, 48, 32, 0.03j)  # centred where the lips usually are, from the detector's point
 _SPREAD = 0.13  # eye distances within which they are to be expected
 _HALF_WIDTH = 0.45  # of the line between the lips
 _LINE = 2  # rows from that line to the lips on either side

@@ -18,10 +18,9 @@ from avsr_torch.features.lips.centring import mouth_offset
 from avsr_torch.features.lips.sampling import Grid, View, mouth_pose_of, place, pose_of, relative_to
 
 _WEIGHTS_URL = "https://github.com/kornia/data/raw/main/yunet_final.pth"
-_SIDES = (160, 480)  # the longer side of the reduced picture: a speaker's face is found at the first, cheap size
+_SIDES = (128, 480)  # the longer side of the reduced picture: a speaker's face is found at the first, cheap size
 _CANDIDATE, _FACE = 0.6, 0.95  # scores needed in the whole picture, and then close up
-_CLOSE_UP = Grid(80, 80, 24, 0.5j)
-_LOOKS = 3  # frames that are looked at closely
+_CLOSE_UP = Grid(96, 96, 24, 0.5j)  # puts the face on the centre of an anchor of its size
 _AGREED = 0.1  # the change of size and angle below which a close look confirms a pose
 _ROUNDS = 3
 _BRIGHTNESS = 128
@@ -80,11 +79,11 @@ class FaceDetector(nn.Module):
 
     def refine(self, frames: Frames, faces: Tensor) -> Tensor | None:
         """Correct one rough face that was followed through `frames`, [T, 4], or return None if it is no face."""
-        looks = sorted({(2 * look + 1) * len(frames) // (2 * _LOOKS) for look in range(_LOOKS)})
+        middle = slice(len(frames) // 2, len(frames) // 2 + 1)
         # The network underrates tilt, so it looks again at a face that it has had to turn much.
         for _ in range(_ROUNDS):
             poses = pose_of(faces)
-            face = self._look_closely(frames[looks], poses[looks])
+            face = self._look_closely(frames[middle], poses[middle])
             if face is None:
                 return None
             faces = place(poses, face)
@@ -94,19 +93,19 @@ class FaceDetector(nn.Module):
                 return faces
         return None
 
-    def _look_closely(self, frames: Frames, poses: Tensor) -> Tensor | None:
-        """The face [4] that is at about `poses` in `frames`, relative to them, or None."""
+    def _look_closely(self, frame: Frames, pose: Tensor) -> Tensor | None:
+        """The face [4] that is at about `pose` [1, 2] in the one picture of `frame`, relative to it, or None."""
         # Streaks from a repeated edge would hide a face that fills the picture.
-        pictures = View(frames, poses, _CLOSE_UP, grey=False).sample(poses, _CLOSE_UP, outside="zeros")
+        pictures = View(frame, pose, _CLOSE_UP, grey=False).sample(pose, _CLOSE_UP, outside="zeros")
         # The network is less sure of dim pictures and of dark skin, so every face is brought to one brightness.
         middle = slice(_CLOSE_UP.width // 3, -_CLOSE_UP.width // 3)
         pictures = (pictures * (_BRIGHTNESS / (pictures[..., middle, middle].mean() + 1))).clamp_(max=255)
         # The network's points lean to one side, and in a mirror to the other.
         scores, points = self._detect(torch.cat([pictures, pictures.flip(3)]))
         points = _CLOSE_UP.corner + points / _CLOSE_UP.density
-        points[len(poses) :] = -points[len(poses) :, :, [1, 0, 2, 3]].conj()
+        points[1] = -points[1, :, [1, 0, 2, 3]].conj()
         scores = scores * (pose_of(points)[..., 0].abs() < 0.6)
-        if scores.amax(1).view(2, -1).amax(0).mean() < _FACE:
+        if scores.max() < _FACE:
             return None
         weights = scores.flatten() ** 8
         return (points.flatten(0, 1) * weights[:, None]).sum(0) / weights.sum()
