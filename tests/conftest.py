@@ -14,3 +14,29 @@ def real_data():
     if "AVSR_TEST_DATA" not in os.environ:
         pytest.skip("AVSR_TEST_DATA does not name a folder of real recordings")
     return Path(os.environ["AVSR_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AVSR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    """A small corpus of drawn talking faces."""
+    from avsr_torch.data.synthetic import write_corpus
+    from tests.commands import SyntheticCorpus
+
+    return SyntheticCorpus(*write_corpus(tmp_path_factory.mktemp("synthetic"), train=36, dev=8, test=8))
+
+
+@pytest.fixture(scope="session")
+def synthetic_run(synthetic, tmp_path_factory):
+    """The output folder of `avsr train` on that corpus. Tests must not change it."""
+    from tests.commands import avsr
+
+    directory = tmp_path_factory.mktemp("run")
+    assert avsr("train", *synthetic.overrides, f"output_dir={directory}") == 0
+    return directory
