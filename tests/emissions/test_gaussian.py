@@ -159,6 +159,19 @@ def test_statistics_are_the_weighted_moments(covariance, density, subset):
 
 
 @both
+def test_results_do_not_depend_on_the_number_of_threads(covariance):
+    model, features, occupancy = random_mixture(covariance), torch.randn(3, 4000, 3), torch.rand(3, 4000, 5)
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in 1, 2:
+            torch.set_num_threads(threads)
+            results.append((model(features), model.statistics(features, occupancy)))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results)
+
+
+@both
 def test_update_recovers_unit_variance_at_mean_1e4(covariance):
     features = torch.randn(1, 5000, 2) + 1e4
     model = fitted(features, torch.ones(1, 5000, 1), covariance)
