@@ -87,6 +87,9 @@ class Runner:
         passes: int = 1,
     ) -> None:
         """`model` is on the accelerator while `collect` and `update` run, and on the CPU afterwards."""
+        self.fit(title, Accumulation(model, collect, update), batches, passes)
+
+    def fit(self, title: str, module: pl.LightningModule, batches: Batches, passes: int) -> None:
         with warnings.catch_warnings(), _Bar(title, passes * len(batches.groups)) as bar:
             # Advice for gradient training, such as on workers and optimisers, does not apply to these passes.
             warnings.filterwarnings("ignore", module="(pytorch_lightning|lightning_fabric)")
@@ -100,7 +103,7 @@ class Runner:
                 enable_model_summary=False,
                 enable_progress_bar=False,
             )
-            trainer.fit(Accumulation(model, collect, update), datamodule=batches)
+            trainer.fit(module, datamodule=batches)
 
     def total(self, title: str, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics]) -> Statistics:
         """The sum of `collect(batch)` over one pass."""
