@@ -8,6 +8,7 @@ from avsr_torch.hmm.em_report import FitReport
 from avsr_torch.hmm.functional import BestPath, arc_labels, log_likelihood, posteriors, viterbi
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.labels import CRF, conditional_log_likelihood, constrain
+from avsr_torch.hmm.mmi import LatticeFreeMMI
 from avsr_torch.hmm.model import HMM
 from avsr_torch.hmm.modules import LogLikelihood, Posteriors, Viterbi
 from avsr_torch.hmm.sampling import sample_paths
@@ -23,6 +24,7 @@ __all__ = [
     "FitReport",
     "FixedLagViterbi",
     "Graph",
+    "LatticeFreeMMI",
     "LogLikelihood",
     "Posteriors",
     "Span",
