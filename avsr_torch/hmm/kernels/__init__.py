@@ -1,10 +1,14 @@
 """The recursions, once for each back end, and the choice between them."""
 
+import os
 from functools import cache
 from importlib import import_module
 from typing import cast
 
 from avsr_torch.hmm.kernels.interface import Backend
+
+# Noted here since a back end may first be imported after a fork, and must know that it was.
+IMPORTING_PROCESS = os.getpid()
 
 
 @cache

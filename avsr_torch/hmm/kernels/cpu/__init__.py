@@ -7,18 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avsr_torch.hmm.kernels.cpu import paths, sums
+from avsr_torch.hmm.kernels.cpu import backward, expectation, paths, sweep
 from avsr_torch.hmm.kernels.cpu.launch import count_workers, launch
 from avsr_torch.hmm.kernels.cpu.plan import Plan, count_blocks, plan_backward, plan_forward
+from avsr_torch.hmm.kernels.cpu.room import make_room
 from avsr_torch.hmm.kernels.cpu.simd import LANES
-from avsr_torch.hmm.kernels.cpu.steps import VECTORS_PER_SLOT
 from avsr_torch.hmm.kernels.cpu.views import Batch
 from avsr_torch.hmm.kernels.interface import Trellis
-from avsr_torch.hmm.kernels.reference import covariances
 from avsr_torch.hmm.kernels.tables import cached
 
-_CACHE_LINE = 64
-_NOT_RESUMED, _NOT_TIED = np.zeros(1, np.bool_), np.zeros((1, 0), np.int32)
+_NOT_RESUMED, _NOT_TIED = np.zeros(1, np.uint8), np.zeros((1, 0), np.int32)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -26,14 +24,15 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def _batch(trellis: Trellis) -> Batch:
+    scores, log_arcs, log_initial, log_final, lengths = map(_array, trellis[:5])
+    resumed = _NOT_RESUMED if trellis.resumed is None else _array(trellis.resumed).view(np.uint8)
     columns = _NOT_TIED
     if trellis.columns is not None:
         size, num_states = trellis.columns.shape
         columns = np.full((size, count_blocks(num_states) * LANES), -1, np.int32)
         columns[:, :num_states] = _array(trellis.columns)
-    resumed = _NOT_RESUMED if trellis.resumed is None else _array(trellis.resumed)
-    shared = trellis.log_arcs.shape[0] == trellis.source.shape[0] == 1
-    return Batch._make((*map(_array, trellis[:5]), resumed, columns, shared))
+    order, shared = (-lengths).argsort(kind="stable"), len(log_arcs) == trellis.source.shape[0] == 1
+    return Batch(scores, log_arcs, log_initial, log_final, resumed, columns, order, lengths[order], shared)
 
 
 def _plan(trellis: Trellis, backward: bool = False) -> Plan:
@@ -41,37 +40,9 @@ def _plan(trellis: Trellis, backward: bool = False) -> Plan:
     return cached(build, trellis.source, trellis.target, trellis.log_initial.shape[1], trellis.num_junctions)
 
 
-def _sizes(plan: Plan) -> tuple[int, int]:
-    """Return the number of blocks and the most slots that any graph has."""
-    return plan.diagonal.shape[1], plan.tails.shape[1]
-
-
 def _count_workers(batch: Batch, plan: Plan) -> int:
     size, frames, _ = batch.scores.shape
-    blocks, slots = _sizes(plan)
-    return count_workers(size, size * frames * (4 * blocks + slots))
-
-
-def _vectors(workers: int, count: int, dtype: np.typing.DTypeLike, zeros: bool = False) -> np.ndarray:
-    """Allocate `count` vectors for each worker, on cache lines, with a margin that kernels may read."""
-    size = workers * (count + 1) * LANES
-    memory = (np.zeros if zeros else np.empty)(size + 2 * LANES, dtype)
-    start = LANES + -memory.__array_interface__["data"][0] % _CACHE_LINE // memory.itemsize
-    return memory[start : start + size].reshape(workers, -1)
-
-
-def _room(batch: Batch, workers: int, rows: int, ahead: Plan, back: Plan | None) -> sums.Room:
-    dtype, (blocks, forward_slots) = batch.scores.dtype, _sizes(ahead)
-    backward_slots = 0 if back is None else _sizes(back)[1]
-    return sums.Room(
-        alphas=_vectors(workers, 2 * blocks * rows, dtype),
-        betas=_vectors(workers, 4 * blocks, dtype),
-        products=_vectors(workers, blocks, dtype),
-        plain=_vectors(workers, blocks, dtype, zeros=True),
-        forward_weights=_vectors(workers, VECTORS_PER_SLOT * forward_slots + blocks, dtype),
-        backward_weights=_vectors(workers, VECTORS_PER_SLOT * backward_slots + blocks, dtype),
-        tallies=_vectors(workers, backward_slots, dtype, zeros=True),
-    )
+    return count_workers(size, size * frames * (4 * plan.blocks + plan.slots))
 
 
 def _output(trellis: Trellis, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -87,50 +58,56 @@ def forward(trellis: Trellis, keep: bool) -> tuple[Tensor, Tensor]:
     workers = _count_workers(batch, plan)
     log_totals = _output(trellis, dtype=torch.float64)
     log_filtered = _output(trellis, batch.scores.shape[1] if keep else 0, batch.log_initial.shape[1])
-    room = _room(batch, workers, 2, plan, None)
-    launch(sums.forward, workers, batch, plan, room, log_totals.numpy(), log_filtered.numpy())
+    room = make_room(batch, workers, plan)
+    launch(sweep.forward, workers, batch, plan, room, log_totals.numpy(), log_filtered.numpy())
     return log_totals, log_filtered
+
+
+def _sums(trellis: Trellis, count: bool) -> tuple[tuple[Tensor, Tensor, Tensor], backward.Results]:
+    """Allocate a total for each sequence, and sums for its states and arcs: as tensors, and as the kernels see them."""
+    outputs = (
+        _output(trellis, dtype=torch.float64),
+        _output(trellis, trellis.scores.shape[1], trellis.log_initial.shape[1]),
+        _output(trellis, trellis.source.shape[1] if count else 0).zero_(),
+    )
+    log_totals, of_states, of_arcs = map(_array, outputs)
+    return outputs, backward.Results(log_totals, of_states, of_arcs, np.empty((0, 0, 0), of_states.dtype))
 
 
 def forward_backward(trellis: Trellis, count: bool) -> tuple[Tensor, Tensor, Tensor]:
     batch, ahead, back = _batch(trellis), _plan(trellis), _plan(trellis, backward=True)
-    workers, (size, frames, _) = _count_workers(batch, ahead), batch.scores.shape
-    log_totals, posteriors = _output(trellis, dtype=torch.float64), _output(trellis, frames, batch.log_initial.shape[1])
-    counts = np.zeros((size, trellis.source.shape[1] if count else 0))
-    room, unfiltered = _room(batch, workers, frames, ahead, back), np.empty((0, 0, 0), batch.scores.dtype)
-    launch(
-        sums.forward_backward,
-        workers,
-        batch,
-        ahead,
-        back,
-        room,
-        log_totals.numpy(),
-        unfiltered,
-        posteriors.numpy(),
-        counts,
-    )
-    return log_totals, posteriors, torch.from_numpy(counts).to(posteriors.dtype)
+    workers = _count_workers(batch, ahead)
+    outputs, results = _sums(trellis, count)
+    room = make_room(batch, workers, ahead, back, count)
+    launch(backward.forward_backward, workers, batch, ahead, back, room, results)
+    return outputs
+
+
+def covariances(trellis: Trellis, state_values: Tensor, arc_values: Tensor) -> tuple[Tensor, Tensor]:
+    # In float64, because a covariance is the small difference of values that grow with the length.
+    trellis = Trellis._make((*(x.double() for x in trellis[:4]), *trellis[4:]))
+    batch, ahead, back = _batch(trellis)._replace(shared=False), _plan(trellis), _plan(trellis, backward=True)
+    workers = _count_workers(batch, ahead)
+    (_, of_states, of_arcs), results = _sums(trellis, count=True)
+    room = make_room(batch, workers, ahead, back, count=True)
+    values = expectation.make_values(_array(state_values.double()), _array(arc_values.double()), workers, ahead, back)
+    launch(expectation.covariances, workers, batch, ahead, back, room, values, results)
+    return of_states.to(state_values.dtype), of_arcs.to(state_values.dtype)
 
 
 def _viterbi(trellis: Trellis, whole: bool) -> tuple[Tensor, ...]:
     batch, plan = _batch(trellis), _plan(trellis)
-    workers, (blocks, slots) = _count_workers(batch, plan), _sizes(plan)
-    frames, num_states, dtype = batch.scores.shape[1], batch.log_initial.shape[1], batch.scores.dtype
-    results = (
+    workers, frames, num_states = _count_workers(batch, plan), batch.scores.shape[1], batch.log_initial.shape[1]
+    outputs = (
         _output(trellis, dtype=torch.float64),
         _output(trellis, frames if whole else 0, dtype=torch.int64),
         _output(trellis, frames if whole else 0, 2, dtype=torch.int64),
         _output(trellis, 0 if whole else frames, num_states + trellis.num_junctions, dtype=torch.int32),
         _output(trellis, num_states),
     )
-    room = paths.Room(
-        _vectors(workers, 2 * blocks, dtype),
-        _vectors(workers, slots, dtype),
-        _vectors(workers, frames * blocks, np.int32),
-    )
-    launch(paths.viterbi, workers, batch, plan, _array(trellis.source), room, paths.Results._make(map(_array, results)))
-    return results
+    room, results = paths.make_room(batch, workers, plan), paths.Results._make(map(_array, outputs))
+    launch(paths.viterbi, workers, batch, plan, _array(trellis.source), room, results)
+    return outputs
 
 
 def viterbi(trellis: Trellis) -> tuple[Tensor, Tensor, Tensor]:
@@ -147,7 +124,6 @@ def backtrace(
     backpointers: Tensor, source: Tensor, last_states: Tensor, lengths: Tensor, num_states: int
 ) -> tuple[Tensor, Tensor]:
     states, arcs = source.new_empty(backpointers.shape[:2]), source.new_empty(*backpointers.shape[:2], 2)
-    paths.backtrace(
-        *map(_array, (backpointers, source, last_states, lengths)), num_states, states.numpy(), arcs.numpy()
-    )
+    inputs = map(_array, (backpointers, source, last_states, lengths))
+    paths.backtrace(*inputs, num_states, states.numpy(), arcs.numpy())
     return states, arcs

@@ -1,10 +1,10 @@
 """Compiling kernels, and running one on several threads."""
 
-import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,17 @@ import numba
 import numpy as np
 import torch
 
+from avsr_torch.hmm.kernels import IMPORTING_PROCESS
+from avsr_torch.hmm.kernels.cpu import addresses
+
 # Numba checks only the kernel's own file for changes, so the cache's names cover the files that it inlines too.
 _VERSION = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[:12]
 
-# Vector operations that a thread must have to do, about 50 microseconds' worth, to repay waking it.
-_WORK_PER_THREAD = 20_000
+# Vector operations that a thread must have to do, some tens of microseconds' worth, to repay waking it.
+_WORK_PER_THREAD = 10_000
 
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _pool_lock = threading.Lock()
-_pool_owner = os.getpid()
+_kernel_addresses: dict[Hashable, int] = {}
 
 
 def compiled(function: Callable, **options: Any) -> Any:
@@ -44,51 +46,71 @@ def inlined(function: Callable) -> Any:
     return numba.njit(function, forceinline=True, error_model="numpy", **options)
 
 
-def _fork(task: Any, workers: int) -> None:
+def _spread(task: int, arguments: int, workers: int) -> None:
     for worker in numba.prange(workers):
-        task(worker)
+        addresses.call_task(task, arguments, worker)
 
 
-# The only parallel function, so that no kernel is compiled twice. With OpenMP its threads are torch's own.
-_fork = compiled(_fork, parallel=True)
+def _enter(spread: int, workers: int, function: int, arguments: tuple) -> None:
+    addresses.call_workers(spread, workers, function, arguments)
+
+
+# Kernels reach the one parallel loop by address, so none is compiled twice. With OpenMP its threads are torch's own.
+_spread, _enter = compiled(_spread, parallel=True), kernel(_enter)
 
 
 def count_workers(num_sequences: int, work: int) -> int:
     """Return how many threads should share a batch. A forked process has one: OpenMP does not survive a fork."""
-    if os.getpid() != _pool_owner or torch.utils.data.get_worker_info() is not None:
+    if os.getpid() != IMPORTING_PROCESS:
         return 1
-    return max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, num_sequences, work // _WORK_PER_THREAD))
+    return max(1, min(_count_threads(), num_sequences, work // _WORK_PER_THREAD))
 
 
 def launch(function: Any, workers: int, *arguments: Any) -> None:
-    """Run `function(worker, tickets, *arguments)` on each worker. They take sequences from `tickets` until none is left."""
-    tickets = np.zeros(1, np.int64)
+    """Run `function(worker, tickets, *arguments)` on each worker. They take jobs from `tickets` until none is left."""
+    arguments = np.zeros(1, np.int64), *arguments
     # Not every threading layer can be entered by two threads at once, so a second caller works alone.
     if workers == 1 or not _pool_lock.acquire(blocking=False):
-        function(0, tickets, *arguments)
+        function(0, *arguments)
         return
-    errors = []
-
-    def task(worker: int) -> None:
-        try:
-            function(worker, tickets, *arguments)
-        except BaseException as error:  # ctypes would only print it
-            errors.append(error)
-
     try:
-        _run_on_threads(_Task(task), workers)
+        _run_on_threads(function, workers, arguments)
     finally:
         _pool_lock.release()
-    if errors:
-        raise errors[0]
 
 
-def _run_on_threads(task: Any, workers: int) -> None:
-    torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
-    if torch.get_num_threads() != torch_threads:  # starting Numba's pool overwrites OpenMP's thread count
-        torch.set_num_threads(torch_threads)
-    numba.set_num_threads(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
+def _count_threads() -> int:
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def _run_on_threads(function: Any, workers: int, arguments: tuple) -> None:
+    key = function, _kinds(arguments)
+    if key not in _kernel_addresses:
+        _kernel_addresses[key] = addresses.address_of(function, (0, *arguments))
+    spread, threads_before = _start_pool(), numba.get_num_threads()
+    numba.set_num_threads(_count_threads())
     try:
-        _fork(task, workers)
+        _enter(spread, workers, _kernel_addresses[key], arguments)
     finally:
-        numba.set_num_threads(numba_threads)
+        numba.set_num_threads(threads_before)
+
+
+def _kinds(arguments: tuple) -> Hashable:
+    """Tell apart whatever Numba types differently, in a fraction of the time that `numba.typeof` takes."""
+    return tuple(
+        (x.dtype.num, x.ndim, x.flags.num)
+        if isinstance(x, np.ndarray)
+        else _kinds(x)
+        if isinstance(x, tuple)
+        else type(x)
+        for x in arguments
+    )
+
+
+@cache
+def _start_pool() -> int:
+    threads = torch.get_num_threads()
+    numba.get_num_threads()
+    if torch.get_num_threads() != threads:  # starting Numba's pool can overwrite OpenMP's thread count
+        torch.set_num_threads(threads)
+    return addresses.address_of(_spread, (0, 0, 0))

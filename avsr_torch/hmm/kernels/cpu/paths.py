@@ -1,6 +1,6 @@
 """The Viterbi kernels. They work on rows of logs, shifted every frame to keep the best near 0."""
 
-from math import inf, isfinite, isnan, nan
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
     Vector,
+    allocate_vectors,
     first_lane,
     full,
     gather,
@@ -20,7 +21,6 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     maximum,
     row_of,
     store,
-    take_ticket,
     where,
 )
 from avsr_torch.hmm.kernels.cpu.views import (
@@ -31,13 +31,14 @@ from avsr_torch.hmm.kernels.cpu.views import (
     load_scores,
     load_states,
     load_tails,
+    next_team,
     route_of,
 )
 from avsr_torch.hmm.kernels.cpu.wide import or_zero
 
 
 class Room(NamedTuple):
-    """Working memory: one entry for each worker, with a block's margin before and after."""
+    """Working memory for each worker."""
 
     rows: np.ndarray  # two rows that take turns
     weights: np.ndarray  # a vector for each slot
@@ -52,6 +53,22 @@ class Results(NamedTuple):
     arcs: np.ndarray  # [B, T, 2]
     backpointers: np.ndarray  # [B, T, S + J]
     log_scores: np.ndarray  # [B, S]
+
+
+class _Pointers(NamedTuple):
+    """One sequence's backpointers, and the arcs that they name."""
+
+    rows: Pointer
+    width: int
+    num_states: int
+    first_junction: int  # its place in a row
+    source: Pointer
+    num_arcs: int
+
+
+def make_room(batch: Batch, workers: int, plan: Plan) -> Room:
+    rows, weights = (allocate_vectors(workers, count, batch.scores.dtype) for count in (2 * plan.blocks, plan.slots))
+    return Room(rows, weights, allocate_vectors(workers, batch.scores.shape[1] * plan.blocks, np.int32))
 
 
 @inlined
@@ -77,7 +94,9 @@ def _best_arcs(route: Route, row: Pointer, block: int, pointers: Pointer) -> Vec
 
 
 @inlined
-def _sweep(batch: Batch, sequence: int, route: Route, check: Vector, room: Room, worker: int) -> tuple[Pointer, float]:
+def _sweep(
+    batch: Batch, sequence: int, length: int, route: Route, check: Vector, room: Room, worker: int
+) -> tuple[Pointer, float]:
     """Fill in the pointers. Return the last row and its offset, which is NaN for a spoiled sequence."""
     frames, width = frames_of(batch, sequence), route.blocks * LANES
     row, left = row_of(room.rows, worker), row_of(room.rows, worker) + width
@@ -85,9 +104,9 @@ def _sweep(batch: Batch, sequence: int, route: Route, check: Vector, room: Room,
         store(row + at, load_states(row_of(batch.log_initial, sequence), frames.num_states, at))
         check = check + load(row + at) + load_states(row_of(batch.log_final, sequence), frames.num_states, at)
     fill(row_of(room.pointers, worker), width, -1)
-    resumed = batch.resumed[sequence % len(batch.resumed)]
+    resumed = row_of(batch.resumed, sequence)[0] != 0
     shift, offset = full(row, 0.0), 0.0
-    for t in range(batch.lengths[sequence]):
+    for t in range(length):
         row, left, pointers, crossed = left, row, row_of(room.pointers, worker) + t * width, t > 0 or resumed
         if crossed:
             for block in range(route.state_blocks, route.blocks):
@@ -105,82 +124,72 @@ def _sweep(batch: Batch, sequence: int, route: Route, check: Vector, room: Room,
 
 
 @inlined
-def _trace(
-    pointers: Pointer,
-    shape: tuple[int, int, int],
-    source: np.ndarray,
-    state: int,
-    length: int,
-    states: np.ndarray,
-    arcs: np.ndarray,
-) -> None:
-    """Follow pointers, whose `shape` is a row's width, its number of states, and the place of its first junction."""
-    width, num_states, first_junction = shape
-    t = length - 1
-    while t >= 0 and 0 <= state < num_states:
-        states[t] = state
-        into_junction, into_state, state = -1, pointers[t * width + state], -1
-        if 0 <= into_state < len(source):
-            state = source[into_state]
-            if state >= num_states:
-                into_junction, state = pointers[t * width + first_junction + state - num_states], -1
-                if 0 <= into_junction < len(source):
-                    state = source[into_junction]
-                else:
-                    into_junction = -1
-        else:
-            into_state = -1
-        arcs[t, 0], arcs[t, 1] = into_junction, into_state
-        t -= 1
-    for first, end in (0, t + 1), (length, len(states)):
-        fill(row_of(states, 0) + first, end - first, -1)
-        fill(row_of(arcs, 0) + 2 * first, 2 * (end - first), -1)
+def _step_back(pointers: _Pointers, t: int, place: int) -> tuple[int, int]:
+    """Return the arc into the node at a place in frame t's row, and the node that it comes from; or -1 twice."""
+    arc = np.int64(pointers.rows[t * pointers.width + place])
+    return (arc, pointers.source[arc]) if 0 <= arc < pointers.num_arcs else (-1, -1)
 
 
 @inlined
-def _export(route: Route, pointers: Pointer, length: int, num_states: int, backpointers: np.ndarray) -> None:
+def _trace(pointers: _Pointers, state: int, length: int, frames: int, states: Pointer, arcs: Pointer) -> None:
+    t = length - 1
+    while t >= 0 and 0 <= state < pointers.num_states:
+        states[t], arcs[2 * t] = state, -1
+        arcs[2 * t + 1], state = _step_back(pointers, t, state)
+        if state >= pointers.num_states:
+            arcs[2 * t], state = _step_back(pointers, t, pointers.first_junction + state - pointers.num_states)
+        t -= 1
+    for first, end in (np.int64(0), t + 1), (length, frames):
+        fill(states + first, end - first, -1)
+        fill(arcs + 2 * first, 2 * (end - first), -1)
+
+
+@inlined
+def _export(pointers: _Pointers, length: int, frames: int, num_nodes: int, backpointers: Pointer) -> None:
     """Copy pointers into rows that have no gap between states and junctions."""
-    frames, num_nodes = backpointers.shape
     for t in range(length):
-        row, exported = pointers + t * route.blocks * LANES, row_of(backpointers, t)
-        for state in range(num_states):
+        row, exported = pointers.rows + t * pointers.width, backpointers + t * num_nodes
+        for state in range(pointers.num_states):
             exported[state] = row[state]
-        for junction in range(num_nodes - num_states):
-            exported[num_states + junction] = row[route.state_blocks * LANES + junction]
-    fill(row_of(backpointers, 0) + length * num_nodes, (frames - length) * num_nodes, -1)
+        for junction in range(num_nodes - pointers.num_states):
+            exported[pointers.num_states + junction] = row[pointers.first_junction + junction]
+    fill(backpointers + length * num_nodes, (frames - length) * num_nodes, -1)
 
 
 @kernel
 def viterbi(
     worker: int, tickets: np.ndarray, batch: Batch, plan: Plan, source: np.ndarray, room: Room, results: Results
 ) -> None:
-    num_states, whole = batch.log_initial.shape[1], results.states.shape[1] > 0
+    frames, num_states, whole = batch.scores.shape[1], batch.log_initial.shape[1], results.states.shape[1] > 0
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    while True:
-        sequence = take_ticket(tickets)
-        if sequence >= len(batch.lengths):
-            return
-        route, length = route_of(plan, sequence, row_of(room.weights, worker)), batch.lengths[sequence]
+    team = next_team(batch, tickets, 1)
+    while team.size > 0:
+        sequence, length = team.sequences[0], team.lengths[0]
+        route = route_of(plan, sequence, row_of(room.weights, worker))
         if not loaded:
             check, loaded = _load_weights(route, row_of(batch.log_arcs, sequence)), batch.shared
-        row, offset = _sweep(batch, sequence, route, check, room, worker)
+        row, offset = _sweep(batch, sequence, length, route, check, room, worker)
+
         best, last_state, log_final = -inf, -1, row_of(batch.log_final, sequence)
         for state in range(num_states):
             score = np.float64(row[state]) + (log_final[state] if whole else 0.0)
             if score > best:
                 best, last_state = score, state
         results.log_totals[sequence] = offset + best if length else 0.0
-        pointers = row_of(room.pointers, worker)
+
+        rows, width, first_junction = row_of(room.pointers, worker), plan.blocks * LANES, plan.state_blocks * LANES
+        pointers = _Pointers(rows, width, num_states, first_junction, row_of(source, sequence), source.shape[1])
+        length = 0 if isnan(offset) else length
         if whole:
-            shape = route.blocks * LANES, num_states, route.state_blocks * LANES
-            last_state = last_state if isfinite(offset) else -1
-            own_source = source[sequence % len(source)]
-            _trace(pointers, shape, own_source, last_state, length, results.states[sequence], results.arcs[sequence])
+            _trace(
+                pointers, last_state, length, frames, row_of(results.states, sequence), row_of(results.arcs, sequence)
+            )
         else:
-            _export(route, pointers, length if isfinite(offset) else 0, num_states, results.backpointers[sequence])
+            _export(pointers, length, frames, results.backpointers.shape[2], row_of(results.backpointers, sequence))
             shift = nan if isnan(offset) else best if last_state >= 0 else 0.0
             for state in range(num_states):
-                results.log_scores[sequence, state] = row[state] - shift
+                row_of(results.log_scores, sequence)[state] = row[state] - shift
+        team = next_team(batch, tickets, 1)
 
 
 @kernel
@@ -193,7 +202,10 @@ def backtrace(
     states: np.ndarray,
     arcs: np.ndarray,
 ) -> None:
-    shape = backpointers.shape[2], num_states, num_states
-    for sequence in range(len(lengths)):
-        pointers, own_source = row_of(backpointers, sequence), source[sequence % len(source)]
-        _trace(pointers, shape, own_source, last_states[sequence], lengths[sequence], states[sequence], arcs[sequence])
+    size, frames, width = backpointers.shape
+    for sequence in range(size):
+        rows, own_source = row_of(backpointers, sequence), row_of(source, sequence)
+        pointers = _Pointers(rows, width, num_states, num_states, own_source, source.shape[1])
+        _trace(
+            pointers, last_states[sequence], lengths[sequence], frames, row_of(states, sequence), row_of(arcs, sequence)
+        )

@@ -18,11 +18,13 @@ from avsr_torch.hmm.kernels.cpu.simd import LANES
 class Plan(NamedTuple):
     """One direction of G graphs."""
 
-    starts: np.ndarray  # [G, blocks + 1]: block i owns slots starts[i] to starts[i + 1] - 1
+    starts: np.ndarray  # [G, blocks + 1]: block i owns slots starts[i] to starts[i + 1] - 1, at least one
     diagonal: np.ndarray  # [G, blocks]
     tails: np.ndarray  # [G, slots]: the place in the row that a slot reads for its first lane
     arcs: np.ndarray  # [G, slots, LANES], -1 in unused lanes
     state_blocks: int
+    blocks: int
+    slots: int  # the most that any graph has
 
 
 def count_blocks(num_nodes: int) -> int:
@@ -36,14 +38,14 @@ def plan_forward(source: Tensor, target: Tensor, num_states: int, num_junctions:
     if num_junctions:
         tail, head = (np.where(end < num_states, end, end + state_blocks * LANES - num_states) for end in (tail, head))
     size, num_arcs = tail.shape
-    starts, diagonal = np.zeros((size, blocks + 1), np.int32), np.zeros((size, blocks), np.int8)
+    starts, diagonal = np.zeros((size, blocks + 1), np.int64), np.zeros((size, blocks), np.int8)
     slots = np.empty((size, num_arcs), np.int32)
-    lists = _Lists(*(np.full(n, -1, np.int32) for n in (blocks, num_arcs, (blocks + 1) * LANES, num_arcs, num_arcs)))
+    sizes = blocks, num_arcs, (blocks + 1) * LANES, num_arcs + blocks, num_arcs + blocks
+    lists = _Lists(*(np.full(n, -1, np.int32) for n in sizes))
     _assign_slots(tail, head, lists, starts, diagonal, slots)
     most = int(starts[:, -1].max(initial=0))
-    plan = Plan(
-        starts, diagonal, np.zeros((size, most), np.int32), np.full((size, most, LANES), -1, np.int32), state_blocks
-    )
+    tails, arcs = np.zeros((size, most), np.int32), np.full((size, most, LANES), -1, np.int32)
+    plan = Plan(starts, diagonal, tails, arcs, state_blocks, blocks, most)
     _fill_slots(tail, head, slots, plan)
     return plan
 
@@ -58,8 +60,8 @@ class _Lists(NamedTuple):
     first_arc: np.ndarray  # [blocks]
     next_arc: np.ndarray  # [A]
     first_slot: np.ndarray  # [places + LANES]
-    next_slot: np.ndarray  # [A]; there are never more slots than arcs
-    used_lanes: np.ndarray  # [A]: a bit for each of a slot's lanes
+    next_slot: np.ndarray  # [A + blocks], the most slots that there can be
+    used_lanes: np.ndarray  # [A + blocks]: a bit for each of a slot's lanes
 
 
 @inlined
@@ -103,13 +105,13 @@ def _assign_slots(
                 lists.next_arc[arc] = lists.first_arc[head[arc] // LANES]
                 lists.first_arc[head[arc] // LANES] = arc
         for block in range(diagonal.shape[1]):
-            start = np.int64(starts[graph, block])
+            start = starts[graph, block]
             as_broadcast = _pack(tail, head, lists, block, np.bool_(False), start, slots[graph])
             end = _pack(tail, head, lists, block, np.bool_(True), start, slots[graph])
             diagonal[graph, block] = end < as_broadcast
             if end >= as_broadcast:
                 end = _pack(tail, head, lists, block, np.bool_(False), start, slots[graph])
-            starts[graph, block + 1], lists.first_arc[block] = end, -1
+            starts[graph, block + 1], lists.first_arc[block] = max(end, start + 1), -1
 
 
 @kernel

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,11 +17,20 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
+_CACHE_LINE = 64
 
 Vector = Any
 Pointer = Any
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def allocate_vectors(owners: int, count: int, dtype: np.typing.DTypeLike, zeros: bool = False) -> np.ndarray:
+    """Allocate `count` vectors for each owner, on cache lines, with a margin on either side that kernels may read."""
+    size = owners * (count + 1) * LANES
+    memory = (np.zeros if zeros else np.empty)(size + 2 * LANES, dtype)
+    start = LANES + -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size].reshape(owners, -1)
 
 
 class _VectorType(types.Type):
@@ -58,6 +68,8 @@ def _register(function: Any, emit: Callable, returns: Callable, *accepted: Any) 
                 return _splat(builder, context.cast(builder, value, kind, dtype))
             return context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
 
+        # Loops here have two or three turns. Unrolling them, or copying them for every branch, only spills registers.
+        builder.function.attributes.add("optsize")
         result = emit(builder, *map(convert, values, signature.args))
         return context.get_dummy_value() if signature.return_type == types.none else result
 
@@ -168,10 +180,8 @@ def load_first(builder, pointer, count, rest):
 @_primitive(_vector)
 def gather(builder, pointer, indices, rest):
     """Read `pointer[index]` in each lane, or take it from `rest` where the index is negative."""
-    scale = _constant(_INT64, 8 if _layout(rest)[0] is _INT64 else 4)
-    offsets = builder.mul(builder.sext(indices, scale.type), scale)
-    addresses = builder.add(_splat(builder, builder.ptrtoint(pointer, _INT64)), offsets)
-    pointers = builder.inttoptr(addresses, ir.VectorType(pointer.type, LANES))
+    pointers = builder.gep(pointer, [indices], source_etype=rest.type.element)
+    pointers.type = ir.VectorType(pointer.type, LANES)  # llvmlite doesn't know that vector indices give a vector
     wanted = builder.icmp_signed(">=", indices, _constant(indices.type.element, 0))
     name = f"masked.gather.{_suffix(rest.type)}.v{LANES}p0"
     return _call(builder, name, rest.type, pointers, _INT32(4), wanted, rest)
@@ -186,6 +196,13 @@ def store(builder, pointer, vector):
 def store_first(builder, pointer, count, vector):
     arguments = vector, _as_vector(builder, pointer), _INT32(4), _first_lanes(builder, count)
     _call(builder, f"masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), *arguments)
+
+
+@_primitive(_nothing)
+def prefetch(builder, pointer):
+    """Start fetching a cache line. The address need not be valid."""
+    byte = builder.bitcast(pointer, cgutils.voidptr_t)
+    _call(builder, "prefetch.p0", ir.VoidType(), byte, _INT32(0), _INT32(3), _INT32(1))
 
 
 @_primitive(lambda mask, chosen, other: chosen)

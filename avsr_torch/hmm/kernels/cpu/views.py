@@ -15,10 +15,14 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     gather,
     load,
     load_first,
+    prefetch,
     row_of,
     store,
     store_first,
+    take_ticket,
 )
+
+DENSE = 6  # slots a block
 
 
 class Batch(NamedTuple):
@@ -28,10 +32,19 @@ class Batch(NamedTuple):
     log_arcs: np.ndarray
     log_initial: np.ndarray
     log_final: np.ndarray
-    lengths: np.ndarray
     resumed: np.ndarray  # [G]
     columns: np.ndarray  # [G, S in whole blocks] int32, padded with -1; [1, 0] where state s reads column s
+    order: np.ndarray  # [B]: the sequences, longest first
+    lengths: np.ndarray  # [B], in that order
     shared: bool  # every sequence has the same arcs and arc weights
+
+
+class Team(NamedTuple):
+    """Neighbours in a batch's order."""
+
+    sequences: Pointer
+    lengths: Pointer
+    size: int
 
 
 class Frames(NamedTuple):
@@ -55,6 +68,14 @@ class Route(NamedTuple):
     state_blocks: int
     blocks: int
     slots: int
+    dense: bool  # worth trying as a product of plain floats
+
+
+@inlined
+def next_team(batch: Batch, tickets: np.ndarray, size: int) -> Team:
+    """Take sequences that no worker has had. The team's size is not positive once none is left."""
+    first = take_ticket(tickets) * size
+    return Team(row_of(batch.order, 0) + first, row_of(batch.lengths, 0) + first, min(size, len(batch.order) - first))
 
 
 @inlined
@@ -65,10 +86,11 @@ def frames_of(batch: Batch, sequence: int) -> Frames:
 
 @inlined
 def route_of(plan: Plan, sequence: int, weights: Pointer) -> Route:
-    starts, blocks = row_of(plan.starts, sequence), plan.diagonal.shape[1]
+    starts, blocks = row_of(plan.starts, sequence), plan.blocks
     tails, arcs = row_of(plan.tails, sequence), row_of(plan.arcs, sequence)
-    slots = np.int64(starts[blocks])
-    return Route(starts, row_of(plan.diagonal, sequence), tails, arcs, weights, plan.state_blocks, blocks, slots)
+    diagonal, slots = row_of(plan.diagonal, sequence), starts[blocks]
+    dense = slots >= DENSE * blocks and blocks == plan.state_blocks
+    return Route(starts, diagonal, tails, arcs, weights, plan.state_blocks, blocks, slots, dense)
 
 
 @inlined
@@ -91,6 +113,11 @@ def load_scores(frames: Frames, t: int, at: int) -> Vector:
     if frames.tied:
         return gather(scores, load(frames.columns + at), -inf)
     return load_states(scores, frames.num_states, at)
+
+
+@inlined
+def prefetch_scores(frames: Frames, t: int, at: int) -> None:
+    prefetch(frames.scores + t * frames.num_columns + at)
 
 
 @inlined

@@ -51,6 +51,13 @@ def to_float(mantissa: Vector, exponent: Vector) -> Vector:
 
 
 @inlined
+def add(mantissa: Vector, exponent: Vector, other_mantissa: Vector, other_exponent: Vector) -> tuple[Vector, Vector]:
+    """Add two wide numbers. The second may be NaN in lanes where it stands for zero."""
+    top = maximum(other_exponent, exponent)
+    return to_float(mantissa, exponent - top) + to_float(other_mantissa, other_exponent - top), top
+
+
+@inlined
 def or_zero(log_values: Vector) -> Vector:
     """Replace -inf by 0 in something to be subtracted, so that -inf stays -inf."""
     return where(log_values > -inf, log_values, full(log_values, 0.0))
