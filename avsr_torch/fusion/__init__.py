@@ -8,5 +8,16 @@ no evidence, whatever its scores hold, and neither does a stream that is absent.
 from avsr_torch.fusion.concatenation import ConcatenatedStream, Concatenation
 from avsr_torch.fusion.posterior import MaxStreamPosterior
 from avsr_torch.fusion.product import SingleStream, WeightedProduct
+from avsr_torch.fusion.product_hmm import ProductHMM
+from avsr_torch.fusion.weighting import FrameWeightedProduct, SnrWeighting
 
-__all__ = ["ConcatenatedStream", "Concatenation", "MaxStreamPosterior", "SingleStream", "WeightedProduct"]
+__all__ = [
+    "ConcatenatedStream",
+    "Concatenation",
+    "FrameWeightedProduct",
+    "MaxStreamPosterior",
+    "ProductHMM",
+    "SingleStream",
+    "SnrWeighting",
+    "WeightedProduct",
+]

@@ -12,6 +12,9 @@ from torch import Tensor
 from avsr_torch.hmm import Graph
 from avsr_torch.language.grammar import Grammar, GrammarError, WordArc
 
+SILENCE = "(no speech)"
+"""The name of silence in a mapping of word graphs. It holds a space, so no word can have it."""
+
 _LOG_PAUSE = math.log(0.5)
 
 
@@ -57,10 +60,12 @@ class Lexicon:
     """Word graphs, ready to be joined as a grammar says. The results are differentiable in the words' weights.
 
     Each grammar node becomes a junction, with an optional `silence` that returns to it. A word is copied once for
-    each node that it leads to, so a loop over N words has O(N) arcs.
+    each node that it leads to, so a loop over N words has O(N) arcs. The silence may also be `words[SILENCE]`.
     """
 
     def __init__(self, words: Mapping[str, Graph], silence: Graph | None = None) -> None:
+        words = dict(words)
+        silence = words.pop(SILENCE, silence)
         self.vocabulary = tuple(words)
         self._index = {word: index for index, word in enumerate(words)}
         self._has_silence = silence is not None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.hmm import Graph
-from avsr_torch.language.lexicon import Lexicon
+from avsr_torch.language.lexicon import SILENCE, Lexicon
 
 _FIRST_GUESS = (0.7, 0.29, 0.01)  # stay, advance, skip
 _FIRST_GUESS_IN_SILENCE = (0.9, 0.09, 0.01)
@@ -47,11 +47,15 @@ class WordModels(nn.Module):
         """`[P, 3]`: the log probabilities of staying, advancing and skipping."""
         return self.transition_logits.masked_fill(~self.moves, -math.inf).log_softmax(1)
 
-    def lexicon(self, log_transitions: Tensor | None = None) -> Lexicon:
-        """The words' graphs, differentiable in `log_transitions`, which default to the model's own."""
+    def graphs(self, log_transitions: Tensor | None = None) -> dict[str, Graph]:
+        """Each word's graph, then any `SILENCE`. They are differentiable in `log_transitions`, by default their own."""
         rows = (self.log_transitions if log_transitions is None else log_transitions).split(self.sizes)
         graphs = [self._chain(weights, first) for weights, first in zip(rows, self.first_columns, strict=True)]
-        return Lexicon(dict(zip(self.vocabulary, graphs, strict=False)), graphs[-1] if self.silence_states else None)
+        return dict(zip([*self.vocabulary, SILENCE], graphs, strict=False))
+
+    def lexicon(self, log_transitions: Tensor | None = None) -> Lexicon:
+        """The `graphs`, ready for a grammar."""
+        return Lexicon(self.graphs(log_transitions))
 
     def shortest(self, words: Iterable[str]) -> int:
         """The fewest frames that can hold `words`, or silence alone if there are none."""

@@ -18,8 +18,9 @@ from avsr_torch.language import Grammar
 _BUILT_IN = {
     name: f"avsr_torch.{module}"
     for module, names in {
-        "emissions": ["GaussianMixture"],
-        "features.audio": ["MFCC", "SoundSource"],
+        "emissions": ["GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"],
+        "features.audio": ["LogMel", "MFCC", "SoundSource"],
+        "features.audio.snr": ["BlindSnr"],
         "features.lips": [
             "FaceDetector",
             "FixedFace",
@@ -31,8 +32,11 @@ _BUILT_IN = {
             "MouthTracker",
             "Pixels",
         ],
+        "features.network_stream": ["NetworkStream"],
         "features.stream": ["Stream"],
         "fusion": ["ConcatenatedStream", "MaxStreamPosterior", "SingleStream", "WeightedProduct"],
+        "fusion.product_hmm": ["ProductHMM"],
+        "fusion.weighting": ["FrameWeightedProduct", "SnrWeighting"],
         "language": ["WordModels"],
         "recognition.decoding": ["Fusion"],
         "recognition.recognizer": ["Recognizer"],

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.features.signal import FRAME_RATE
+from avsr_torch.fusion import ProductHMM
 from avsr_torch.hmm import posteriors, viterbi
-from avsr_torch.language import Network, Segment, WordModels
+from avsr_torch.language import Grammar, Lexicon, Network, Segment, WordModels
+from avsr_torch.language.lexicon import SILENCE
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.recognition.transcript import Word
 
@@ -15,11 +17,27 @@ _SILENCE_WITHOUT_EVIDENCE = 1.0  # nats a frame: where nothing is heard or seen,
 _TEMPER = 0.1  # frames are scored as if independent, which makes untempered posteriors all 0 or 1
 
 
+class Networks:
+    """Expands a grammar over the `graphs()` of a module, and does so again only after one of the two has changed."""
+
+    def __init__(self) -> None:
+        self._expanded: dict[float, tuple[Grammar, list[Tensor], Network]] = {}
+
+    @torch.no_grad()
+    def __call__(self, models: WordModels | ProductHMM, grammar: Grammar, word_penalty: float) -> Network:
+        state = [*models.parameters(), *models.buffers()]
+        known, seen, network = self._expanded.get(word_penalty, (None, [], None))
+        if network is None or known is not grammar or len(seen) != len(state) or not all(map(_same, seen, state)):
+            network = Lexicon(models.graphs()).expand(grammar, word_penalty)
+            self._expanded[word_penalty] = grammar, [tensor.clone() for tensor in state], network
+        return network
+
+
 class Fusion(nn.Module):
     """A score rule, and how it is balanced against the transitions and the grammar.
 
     Args:
-        rule: a module as `avsr_torch.fusion` describes.
+        rule: a module as `avsr_torch.fusion` describes, or a `ProductHMM`, which brings its own word graphs.
         scale: multiplies the rule's scores.
         word_penalty: nats that each word costs.
     """
@@ -28,12 +46,15 @@ class Fusion(nn.Module):
         super().__init__()
         self.rule, self.scale, self.word_penalty = rule, scale, word_penalty
         self.streams: tuple[str, ...] = tuple(rule.streams)
+        self.networks = Networks()
 
     def forward(self, scores: Scores, words: WordModels) -> Tensor:
         """Scores `[B, T, P]` for the engine."""
         fused = self.rule(scores.scores, scores.valid) * self.scale
         if words.silence_states:
-            fused[..., -words.silence_states :] += _SILENCE_WITHOUT_EVIDENCE * ~self.informed(scores).unsqueeze(-1)
+            product = isinstance(self.rule, ProductHMM)
+            silence = self.rule.word_columns(SILENCE) if product else slice(-words.silence_states, None)
+            fused[..., silence] += _SILENCE_WITHOUT_EVIDENCE * ~self.informed(scores).unsqueeze(-1)
         return fused
 
     def informed(self, scores: Scores) -> Tensor:
@@ -60,3 +81,7 @@ def timed_words(fused: Tensor, segments: list[Segment], network: Network, words:
         )
         for word, start, end in segments
     )
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return (first.device, first.dtype) == (second.device, second.dtype) and torch.equal(first, second)

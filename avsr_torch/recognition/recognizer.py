@@ -12,9 +12,10 @@ from avsr_torch.data.media import Clip, Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
+from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Network, WordModels
 from avsr_torch.recognition import storage
-from avsr_torch.recognition.decoding import Fusion, best_words, timed_words
+from avsr_torch.recognition.decoding import Fusion, Networks, best_words, timed_words
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript
@@ -45,7 +46,7 @@ class Recognizer(nn.Module):
         self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
         self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
         self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
-        self._expanded: dict[float, tuple[Grammar, Tensor, Network]] = {}
+        self._networks = Networks()
         self.fusion()
 
     @classmethod
@@ -72,25 +73,26 @@ class Recognizer(nn.Module):
         return self.fusions[name]
 
     def forward(self, observations: Observations, fusion: str | None = None) -> Tensor:
-        """Fused scores `[B, T, P]` for the graph of `network`, differentiable in the features and the emissions."""
+        """Fused scores `[B, T, P]` for the graph of `network_of`, differentiable in the features and the emissions."""
         chosen = self.fusion(fusion)
         return chosen(self.scorer(observations, chosen.streams), self.words)
 
-    @torch.no_grad()
     def network(self, word_penalty: float = 0.0) -> Network:
-        """The grammar, expanded over the word models. It is built again only after one of the two has changed."""
-        logits = self.words.transition_logits
-        grammar, seen, network = self._expanded.get(word_penalty, (None, logits, None))
-        if network is None or grammar is not self.grammar or not _same(seen, logits):
-            network = self.words.lexicon().expand(self.grammar, word_penalty)
-            self._expanded[word_penalty] = self.grammar, logits.clone(), network
-        return network
+        """The grammar, expanded over the synchronous word models."""
+        return self._networks(self.words, self.grammar, word_penalty)
+
+    def network_of(self, fusion: Fusion) -> Network:
+        """The network that reads the scores of `fusion`."""
+        if isinstance(fusion.rule, ProductHMM):
+            return fusion.networks(fusion.rule, self.grammar, fusion.word_penalty)
+        return self.network(fusion.word_penalty)
 
     @torch.no_grad()
     def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
         """The text of each sequence of a batch. It is empty where there is no evidence, or no sentence fits."""
+        fusion = fusion.to(self.device)  # it may be a copy that is no part of this module
         lengths = scores.lengths * fusion.informed(scores).any(1)
-        found = best_words(fusion(scores, self.words), lengths, self.network(fusion.word_penalty), self.words)
+        found = best_words(fusion(scores, self.words), lengths, self.network_of(fusion), self.words)
         return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
 
     @torch.no_grad()
@@ -113,7 +115,7 @@ class Recognizer(nn.Module):
             observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
             if not any(valid.any() for valid in observations.valid.values()):
                 return Transcript((), warnings)
-            fused, network = self(observations, fusion), self.network(chosen.word_penalty)
+            fused, network = self(observations, fusion), self.network_of(chosen)
             (segments,) = best_words(fused, observations.lengths, network, self.words)
             if not segments and not self.grammar.accepts(()):
                 seconds = fused.shape[1] / FRAME_RATE
@@ -129,7 +131,3 @@ def describe_gap(source: Any, signal: Signal) -> str | None:
     if missing:
         return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
     return None
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return (first.device, first.dtype) == (second.device, second.dtype) and torch.equal(first, second)

@@ -32,9 +32,12 @@ class Scorer(nn.Module):
         return observations.features[name], observations.valid[name]
 
     def forward(self, observations: Observations, names: Iterable[str], columns: Tensor | None = None) -> Scores:
-        """The scores of the streams `names`: all columns, or each sequence's own `columns` [B, K]."""
+        """The scores of the streams `names`: all columns, or each sequence's own `columns` [B, K].
+
+        A stream with no emission model, such as an estimate of the SNR, gives its features as they are.
+        """
         scores, valid = {}, {}
         for name in names:
             features, valid[name] = self.inputs(observations, name)
-            scores[name] = self.emissions[name](features, columns)
+            scores[name] = self.emissions[name](features, columns) if name in self.emissions else features
         return Scores(scores, valid, observations.lengths)

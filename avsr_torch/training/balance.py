@@ -5,6 +5,8 @@ from itertools import product
 
 import jiwer
 
+from avsr_torch.errors import InputError
+from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.corpus import Batch, Corpus, Example
@@ -13,6 +15,22 @@ from avsr_torch.training.passes import Runner, Statistics
 # Of settings that tie, the first wins.
 _SCALES = (1.0, 0.5, 2.0, 0.25)
 _PENALTIES = (0.0, 10.0, 30.0, 100.0)
+
+
+def with_audio_weight(fusion: Fusion, weight: float) -> Fusion:
+    """A copy of the "weighted" or "async" fusion that gives the sound `weight`, and the other stream `1 - weight`.
+
+    Where neither stream is named "audio", the first stands in for it.
+    """
+    rule = fusion.rule
+    if not isinstance(rule, WeightedProduct | ProductHMM) or len(rule.weights) != 2:
+        raise InputError(f"expected a weighted product of two streams, got {type(rule).__name__} of {fusion.streams}")
+    if not 0 <= weight <= 1:
+        raise InputError(f"the audio weight must be from 0 to 1, got {weight!r}")
+    audio = "audio" if "audio" in rule.weights else next(iter(rule.weights))
+    weights = {name: float(weight if name == audio else 1 - weight) for name in rule.weights}
+    copy = rule.reweighted(weights) if isinstance(rule, ProductHMM) else WeightedProduct(weights, rule.dims)
+    return Fusion(copy, fusion.scale, fusion.word_penalty)
 
 
 def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner) -> dict[str, float]:
@@ -26,7 +44,7 @@ def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runn
     }
 
     def collect(batch: Batch) -> Statistics:
-        scores = model.scorer(batch.observations, model.scorer.emissions)
+        scores = model.scorer(batch.observations, {name for each in model.fusions.values() for name in each.streams})
         said = [" ".join(example.words) for example in batch.examples]
         errors = {}
         for name, fusions in candidates.items():
