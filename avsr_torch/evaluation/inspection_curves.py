@@ -26,7 +26,7 @@ def write_curves(path: Path, seen: Inspection, sound: Tensor | None, rate: int) 
     curves = dict(zip(LipGeometry.names, seen.geometry.where(seen.valid[:, None], torch.nan).T, strict=True))
     for axes, (label, names) in zip(rows, plots.items(), strict=True):
         for name in names:
-            axes.plot(seen.times, curves[name], label=name)
+            axes.plot(seen.times.numpy(), curves[name].numpy(), label=name)
         axes.set_ylabel(label)
         axes.legend(loc="upper right", ncols=len(names))
     figure.savefig(path)
@@ -40,5 +40,5 @@ def _spectrogram(axes: Axes, sound: Tensor, rate: int) -> None:
     level = 20 * spectrum.abs().clamp(min=1e-6).log10()
     top = max(level.max().item(), _RANGE - 120)  # Silence is black.
     extent = (0, len(sound) / rate, 0, rate / 2000)
-    axes.imshow(level, "magma", aspect="auto", origin="lower", extent=extent, vmin=top - _RANGE, vmax=top)
+    axes.imshow(level.numpy(), "magma", aspect="auto", origin="lower", extent=extent, vmin=top - _RANGE, vmax=top)
     axes.set_ylabel("kHz")

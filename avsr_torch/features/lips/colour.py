@@ -84,5 +84,5 @@ def _samples(pictures: Tensor, lips: Lips) -> tuple[Tensor, Tensor]:
 
 def _stretch(picture: Tensor, on_lips: Tensor, on_skin: Tensor) -> Tensor:
     skin = on_skin.mean(2, keepdim=True)
-    contrast = ((on_lips - skin).clamp(min=0).square().mean(2, keepdim=True) + _FAINT**2).sqrt()
+    contrast = ((on_lips - skin).clamp(min=0).mean(2, keepdim=True).square() + _FAINT**2).sqrt()
     return (picture[:, 0] - skin) / contrast

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from avsr_torch.features.lips.colour import COLOUR_MAPS, tones
 from avsr_torch.features.lips.corners import CornerSearch
-from avsr_torch.features.lips.edges import EdgeCues, Evidence, ShapeSearch, Snake
+from avsr_torch.features.lips.cues import EdgeCues, Evidence
+from avsr_torch.features.lips.edges import ShapeSearch, Snake
 from avsr_torch.features.lips.mouth import CROP, Mouth
 from avsr_torch.features.lips.outline import COLUMNS, Lips
 from avsr_torch.features.lips.soft import bell
