@@ -8,7 +8,7 @@ source:
     pixels:
       _target_: avsr_torch.features.lips.Pixels
 components:
-  pixels: 50
-context: 7
+  pixels: 80
+context: 5
 step: 4 # in frames of 10 ms
-discriminants: 30
+discriminants: 60
