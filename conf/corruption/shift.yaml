@@ -1,0 +1,3 @@
+shift:
+  _target_: avsr_torch.data.corruption.Shift
+  seconds: 0.08 # by which the picture is late; negative for early
