@@ -2,17 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torchaudio.functional import create_dct, melscale_fbanks, preemphasis, spectrogram
+from torchaudio.functional import create_dct, melscale_fbanks
 
+from avsr_torch.features.audio.spectra import BANDWIDTH, fft_size, log_levels, loudest_nearby, power_spectra
 from avsr_torch.features.signal import FRAME_RATE
 
 _WINDOW = 0.025  # seconds
-_BANDWIDTH = 0.95  # of the Nyquist frequency; above it, resamplers and codecs differ
-_LEVEL_PAST, _LEVEL_AHEAD = 3 * FRAME_RATE, FRAME_RATE
+_EMPHASIS = 0.97
 
 
 class MFCC(nn.Module):
-    """Sound `[N]` at `rate` to coefficients `[T, coefficients]`, one row for each frame of the common clock.
+    """Sound `[..., N]` at `rate` to coefficients `[..., T, coefficients]`, one row for each frame of the common clock.
 
     Band powers are measured against the loudest frame from 3 s before to 1 s after, and floored `depth` decibels
     below it, so that neither the gain nor a codec's noise floor moves them.
@@ -35,21 +35,15 @@ class MFCC(nn.Module):
         self.rate, self.coefficients, self.filters, self.depth = rate, coefficients, filters, depth
         self.dim = coefficients
         width = round(_WINDOW * rate)
-        self.fft_size = 1 << (width - 1).bit_length()
         self.register_buffer("window", torch.hamming_window(width), persistent=False)
-        bank = melscale_fbanks(self.fft_size // 2 + 1, 0.0, _BANDWIDTH * rate / 2, filters, rate)
+        bank = melscale_fbanks(fft_size(width) // 2 + 1, 0.0, BANDWIDTH * rate / 2, filters, rate)
         self.register_buffer("filterbank", bank, persistent=False)
         self.register_buffer("dct", create_dct(coefficients, filters, "ortho"), persistent=False)
 
     def forward(self, sound: Tensor) -> Tensor:
-        hop = self.rate // FRAME_RATE
-        frames = -(-len(sound) // hop)
-        before = (self.fft_size - hop) // 2
-        after = (frames - 1) * hop + self.fft_size - before - len(sound)
-        padded = preemphasis(nn.functional.pad(sound[None], (before + 1, after), "replicate")[0])[1:]
-        power = spectrogram(padded, 0, self.window, self.fft_size, hop, len(self.window), 2.0, False, center=False)
-        bands = power.T @ self.filterbank
-        loudness = nn.functional.pad(bands.mean(1), (_LEVEL_PAST, _LEVEL_AHEAD))
-        level = loudness.unfold(0, _LEVEL_PAST + _LEVEL_AHEAD + 1, 1).amax(1, keepdim=True)
-        relative = bands / level.clamp(min=torch.finfo(bands.dtype).tiny)
-        return (relative + 10 ** (-self.depth / 10)).log() @ self.dct
+        return log_levels(*self.bands(sound), self.depth) @ self.dct
+
+    def bands(self, sound: Tensor) -> tuple[Tensor, Tensor]:
+        """The band powers `[..., T, filters]`, and the level `[..., T, 1]` of the loudest frame nearby."""
+        bands = power_spectra(sound, self.rate, self.window, _EMPHASIS) @ self.filterbank
+        return bands, loudest_nearby(bands)
