@@ -1,13 +1,28 @@
 # What every command with overrides has.
 data:
   speaker: null # use only this speaker's rows of the manifests
+  words: null # with alignments, these words are cut out of the sentences, and each is a clip
+  alignments: null # a folder of GRID's .align files
+  noise: null # a recording of noise, for the conditions that need one
   workers: null # processes that decode clips; null for one per core
 cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache folder
 seed: 0
 trainer:
   accelerator: auto # auto, cpu or cuda
+conditions: {} # to test under, beside clean clips
+methods: null # the fusions to test; null for all that the model has, or with no conditions for avsr evaluate's fusion
+oracle:
+  fusions: [] # also tested with the audio weight that is best on the dev clips under each condition
+  weights: [0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
+report:
+  title: Word error rates
+  main: null # the method that the others are compared with; null for the default fusion
+  labels: {} # other names for fusions
 
 hydra:
+  callbacks:
+    report:
+      _target_: avsr_torch.cli.report.SweepReport
   # A job writes its own files, and only once it is sure that it destroys nothing.
   output_subdir: null
   run:

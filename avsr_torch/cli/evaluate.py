@@ -1,12 +1,15 @@
 """`avsr evaluate`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from avsr_torch.cli import jobs
-from avsr_torch.evaluation.testing import evaluate
+from avsr_torch.cli import datasets, jobs
+from avsr_torch.cli.experiment import build_bench, conclude, gather
+from avsr_torch.evaluation.conditions import Condition
+from avsr_torch.evaluation.fingerprints import model_fingerprint
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.passes import Runner
 
@@ -16,25 +19,28 @@ def run(overrides: Sequence[str]) -> int:
 
 
 def measure(config: DictConfig, directory: Path) -> float:
-    """Write `metrics.json` and `hypotheses.csv` to `directory`, and return the word error rate."""
-    model = Recognizer.load(str(config.model_dir))
+    """Write `metrics.json`, `hypotheses.csv` and, for several conditions, a report. Returns the word error rate."""
+    saved, classes = Path(str(config.model_dir)), [jobs.locate(str(name)) for name in jobs.listed(config.classes)]
+    model = Recognizer.load(saved, classes)
     fusion = config.fusion or model.default_fusion
-    outcome = evaluate(
-        model,
-        jobs.utterances(config.data.test, config.data.speaker),
-        [fusion],
-        Runner(directory, **config.trainer),
-        jobs.feature_cache(config),
-        list(jobs.instantiate(config.corruption).values()),
-        config.data.workers,
-        config.seed,
-    )[fusion]
-    outcome.write(directory)
+    model.fusion(fusion)
+    bench = build_bench(config, model.streams, Condition.of(jobs.instantiate(config.corruption)))
+    if not config.conditions and bench.methods is None:
+        bench = replace(bench, methods=[fusion])
+    fold = datasets.splits(config.data, ("dev", "test") if bench.oracles else ("test",)).sealed()
+    digest = model_fingerprint(saved, classes)
+    trials = bench.run(model, fold, Runner(directory, **config.trainer), digest if config.conditions else None)
+    results = replace(gather(config, [fold], [trials], fusion), model=digest)
+    results.write(directory)
     jobs.keep_config(config, directory / "evaluate.yaml")
-    metrics = outcome.metrics
-    low, high = metrics["confidence_interval"]
-    print(
-        f"{fusion}: WER {metrics['wer']:.2%} (95% interval {low:.2%} to {high:.2%}); {metrics['words']} words, "
-        f"{metrics['substitutions']} substituted, {metrics['deletions']} deleted, {metrics['insertions']} inserted"
-    )
+    metrics = results.metrics[trials[0].name, results.main]
+    if len(results.metrics) > 1:
+        conclude(results, directory)
+    else:
+        low, high = metrics["confidence_interval"]
+        print(
+            f"{results.main}: WER {metrics['wer']:.2%} (95% interval {low:.2%} to {high:.2%}); "
+            f"{metrics['words']} words, {metrics['substitutions']} substituted, {metrics['deletions']} deleted, "
+            f"{metrics['insertions']} inserted"
+        )
     return float(metrics["wer"])

@@ -1,5 +1,6 @@
 """What the commands that take Hydra overrides share."""
 
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from avsr_torch.data.cache import FeatureCache, default_directory
-from avsr_torch.data.manifest import Utterance, read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
 
@@ -38,22 +38,43 @@ def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Seque
     return 0
 
 
-def instantiate(node: Any) -> Any:
+def instantiate(node: Any, **arguments: Any) -> Any:
     """The object that a part of the config describes, built from plain values."""
+    own_components(plain(node))
     try:
-        return hydra.utils.instantiate(node, _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all", **arguments)
     except InstantiationException as error:
         raise InputError(f"bad settings: {error.__cause__ or error}") from None
 
 
-def utterances(manifest: Any, speaker: Any) -> list[Utterance]:
-    """A manifest's rows, or those of one speaker."""
-    rows = read_manifest(str(manifest))
-    chosen = [row for row in rows if speaker is None or row.speaker == str(speaker)]
-    if not chosen:
-        speakers = ", ".join(sorted({row.speaker for row in rows if row.speaker})) or "none"
-        raise InputError(f"{manifest}: no clip has the speaker {str(speaker)!r}; its speakers are: {speakers}")
-    return chosen
+def own_components(settings: Any) -> list[Any]:
+    """The user's own classes and functions that plain `settings` name as a `_target_`."""
+    if isinstance(settings, list):
+        return [found for item in settings for found in own_components(item)]
+    if not isinstance(settings, dict):
+        return []
+    target = str(settings.get("_target_", "avsr_torch."))
+    return ([] if target.startswith("avsr_torch.") else [locate(target)]) + own_components(list(settings.values()))
+
+
+def locate(name: str) -> Any:
+    """What a dotted name stands for. Its module may lie in the current folder, which no other import searches."""
+    with patch.object(sys, "path", [*sys.path, str(Path.cwd())]):
+        try:
+            return pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            advice = "give module.Name, for a module in the current folder or on PYTHONPATH"
+            raise InputError(f"can't import {name}: {error}; {advice}") from None
+
+
+def plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+
+
+def listed(value: Any) -> list[Any]:
+    """A setting that holds a list, where one item needs no brackets and null is none."""
+    value = plain(value)
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def feature_cache(config: DictConfig) -> FeatureCache:

@@ -15,6 +15,7 @@ _EXAMPLES = """examples:
   avsr train data.train=train.csv data.dev=dev.csv grammar=commands.jsgf output_dir=run
   avsr transcribe run/model clip.mp4
   avsr evaluate model_dir=run/model data.test=test.csv fusion=msp output_dir=out
+  avsr train experiment=robustness data.train=train.csv data.test=test.csv output_dir=study
 
 `avsr COMMAND --help` lists a command's options."""
 
@@ -46,10 +47,15 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
     demo = command("demo", "train and test on a small synthetic corpus, with no download")
-    demo.add_argument("--out", type=Path, help="a new folder in which to keep the corpus and the model")
+    demo.add_argument(
+        "--out", type=Path, help="a new folder for the corpus, model and report (default: a temporary one)"
+    )
 
     for name, summary in _HYDRA_COMMANDS.items():
         command(name, summary)
+
+    report = command("report", "turn a run or a sweep into one HTML page, with its figures and tables beside it")
+    report.add_argument("directory", type=Path, help="the output_dir of avsr train or avsr evaluate")
 
     transcribe = command("transcribe", "recognise recordings")
     transcribe.add_argument("model", type=Path, help="a model's folder, such as run/model")
@@ -63,6 +69,12 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--out", type=Path, help="the folder for pictures (default: inspect, or none with json)")
     inspect.add_argument("--format", dest="form", choices=["text", "json"], default="text")
     inspect.add_argument("--mouth-crops", action="store_true", help="the clips show only the mouth")
+
+    download = command("download", "fetch speakers of the GRID corpus, with the alignments")
+    download.add_argument("corpus", choices=["grid"])
+    download.add_argument("--speakers", type=int, nargs="+", required=True, metavar="N", help="1 to 34, except 21")
+    download.add_argument("--out", type=Path, required=True, help="the corpus's folder; what is there already is kept")
+    download.add_argument("--url", help="a mirror that holds s1.zip and the rest (default: the Zenodo record)")
     return parser
 
 

@@ -50,6 +50,7 @@ def _hash_file(path: str, version: tuple[int, ...]) -> str:
 def content_digest(clip: Clip) -> str:
     """A SHA-256, in hex, of the clip's files and its start and end. It does not depend on where the files lie."""
     files = [None if path is None else file_digest(path) for path in (clip.path, clip.audio)]
+    files += [f"{array.stream} {array.rate} {file_digest(array.path)}" for array in clip.arrays]
     return _digest([files, [None if seconds is None else float(seconds) for seconds in (clip.start, clip.end)]])
 
 

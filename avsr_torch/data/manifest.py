@@ -5,12 +5,12 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from avsr_torch.data.media import Clip
+from avsr_torch.data.media import Clip, FeatureArray
 from avsr_torch.errors import InputError
 from avsr_torch.language.text import split_words
 
@@ -21,9 +21,12 @@ _COLUMNS = ("path", "text", "speaker", "start", "end", "audio")
 _SECONDS = re.compile(r"\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\1[0-9]{3})*(?!\1)[.,][0-9]+")  # such as 1,200.5
+_ARRAY = re.compile(r"(.+?)\s*@\s*([0-9]+(?:[.,][0-9]+)?)")  # a stream's name and its frames a second
+_SLOWEST_ARRAY, _FASTEST_ARRAY = 0.1, 100_000
+_ARRAY_ADVICE = "features go in a column named STREAM@RATE, such as lips@25"
 _MISSING_SHOWN = 10
 
-_Row = dict[str, str]  # a cell for each of _COLUMNS
+_Row = dict[str, str]  # a cell for each of _COLUMNS, and for each column of the file
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Utterance:
 def read_manifest(path: str | Path) -> list[Utterance]:
     """Read a CSV file with columns `path` and `text`, and optionally `speaker`, `start`, `end` and `audio`.
 
+    A column named `STREAM@RATE` lists `.npy` files of features at that frame rate, beside `path` or in its place.
     Files are looked for relative to the manifest. If any is missing, the error lists them before anything is decoded.
     """
     path = Path(path)
@@ -54,7 +58,11 @@ def read_manifest(path: str | Path) -> list[Utterance]:
         start, end = (_seconds(row, column, decimal_mark, origin) for column in ("start", "end"))
         if end is not None and end <= (start or 0):
             raise InputError(f"{origin}: the end, {end:g} s, is not after the start, {start or 0:g} s")
-        clip = Clip(files[row["path"]], start, end, files.get(row["audio"]))
+        arrays = tuple(
+            FeatureArray(stream, files[row[column]], rate) for column, stream, rate in _arrays(row) if row[column]
+        )
+        media = row["path"] or row["audio"]
+        clip = Clip(files[media] if media else arrays[0].path, start, end, files.get(row["audio"]), arrays)
         utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
     return utterances
 
@@ -75,17 +83,26 @@ def _read_text(path: Path) -> str:
 
 def _names(cells: list[str]) -> list[str]:
     # Files that were joined end to end have a byte-order mark before each header.
-    return [cell.strip('\ufeff"').strip().lower() for cell in cells]
+    names = [cell.strip('\ufeff"').strip() for cell in cells]
+    return [name if _ARRAY.fullmatch(name) else name.lower() for name in names]
+
+
+def _arrays(names: Iterable[str]) -> list[tuple[str, str, float]]:
+    """Each column of features, with its stream and frame rate."""
+    matches = filter(None, map(_ARRAY.fullmatch, names))
+    return [(match[0], match[1], float(match[2].replace(",", "."))) for match in matches]
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
     """The index of the line that names the columns, and the delimiter that it uses."""
     for index, line in enumerate(lines[:MAX_HEADER_LINE]):
         for delimiter in ",;\t|":
-            if {"path", "text"} <= set(_names([cell.strip() for cell in line.split(delimiter)])):
+            names = _names([cell.strip() for cell in line.split(delimiter)])
+            if "text" in names and ("path" in names or _arrays(names)):
                 return index, delimiter
     first = next((line.strip() for line in lines if line.strip()), "")
     found = f"it begins with {first[:60]!r}" if first else "it is empty"
+    found += f"; {_ARRAY_ADVICE}" * any(".npy" in line for line in lines[:MAX_HEADER_LINE])
     raise InputError(f"{path}: the manifest needs a header line with the columns 'path' and 'text', but {found}")
 
 
@@ -111,6 +128,12 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
     for column in _COLUMNS:
         if names.count(column) > 1:
             raise InputError(f"{origin}: two columns are named {column!r}")
+    arrays = _arrays(names)
+    for column, stream, rate in arrays:
+        if sum(stream == other for _, other, _ in arrays) > 1:
+            raise InputError(f"{origin}: two columns hold the stream {stream!r}")
+        if not _SLOWEST_ARRAY <= rate <= _FASTEST_ARRAY:
+            raise InputError(f"{origin}: {column!r} needs {_SLOWEST_ARRAY} to {_FASTEST_ARRAY:,} frames a second")
     filled = [(origin, cells) for origin, cells in records if any(cells) and _names(cells) != names]
     shortest = min((len(cells) for _, cells in filled), default=0)
     for origin, cells in filled:
@@ -118,11 +141,13 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
         if any(cells[len(names) :]) or len(cells) > max(len(names), shortest):
             advice = f"put quotes around a cell that contains {delimiter!r}"
             raise InputError(f"{origin}: this row has {len(cells)} cells and the header {len(names)}: {advice}")
-        row = dict.fromkeys(_COLUMNS, "") | dict(zip(names, cells, strict=False))
-        if not row["path"]:
-            raise InputError(f"{origin}: the path is empty")
+        row = dict.fromkeys([*_COLUMNS, *names], "") | dict(zip(names, cells, strict=False))
+        if not (first := row["path"] or next(filter(None, (row[column] for column, _, _ in arrays)), "")):
+            raise InputError(f"{origin}: the path is empty" + ", and so are the features" * bool(arrays))
+        if row["path"].lower().endswith(".npy") or row["audio"].lower().endswith(".npy"):
+            raise InputError(f"{origin}: 'path' and 'audio' name media files; {_ARRAY_ADVICE}")
         if not split_words(row["text"]):
-            raise InputError(f"{origin}: the text of {row['path']!r} has no words")
+            raise InputError(f"{origin}: the text of {first!r} has no words")
         yield origin, row | {column: _plain_number(row[column]) for column in ("start", "end")}
 
 
@@ -159,12 +184,12 @@ def _seconds(row: _Row, column: str, decimal_mark: str, origin: str) -> float | 
 
 
 def _find_files(rows: dict[str, _Row], manifest: Path) -> dict[str, Path]:
-    """The file that each `path` and `audio` cell names."""
+    """The file that each cell of `path`, `audio` and the features names."""
     folder = manifest.absolute().parent
     files: dict[str, Path] = {}
     missing: dict[str, str] = {}
     for origin, row in rows.items():
-        for cell in (row["path"], row["audio"]):
+        for cell in (row["path"], row["audio"], *(row[column] for column, _, _ in _arrays(row))):
             if cell and cell not in files and cell not in missing:
                 if file := _find_file(folder, cell):
                     files[cell] = file

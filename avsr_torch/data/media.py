@@ -17,7 +17,7 @@ from avsr_torch.data.encoding import write_media
 from avsr_torch.data.frames import Frames, Orientation, Planes, regroup, rgb_picture
 from avsr_torch.errors import InputError
 
-__all__ = ["Clip", "Frames", "Recording", "write_media"]
+__all__ = ["Clip", "FeatureArray", "Frames", "Recording", "write_media"]
 
 _PIECE_FRAMES = 25
 _PIECE_PIXELS = 2**24
@@ -26,13 +26,31 @@ _ROUNDING = 1e-6  # seconds
 
 
 @dataclass(frozen=True)
+class FeatureArray:
+    """A stream's features, computed elsewhere at `rate` frames a second: a `.npy` file, or else `values`."""
+
+    stream: str
+    path: Path
+    rate: float | None = None
+    values: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
 class Clip:
-    """A media file, or its part from `start` to `end` seconds. `audio` is a sound file that replaces its sound."""
+    """A media file, or its part from `start` to `end` seconds. `audio` is a sound file that replaces its sound.
+
+    A clip that has only `arrays` takes the path of the first.
+    """
 
     path: Path
     start: float | None = None
     end: float | None = None
     audio: Path | None = None
+    arrays: tuple[FeatureArray, ...] = ()
+
+    @property
+    def has_media(self) -> bool:
+        return not self.arrays or self.path != self.arrays[0].path
 
 
 class Recording:

@@ -1,12 +1,9 @@
-"""Recognises a test set, and writes down how that went."""
+"""Recognises test clips, under any corruptions and with any number of fusions."""
 
-import csv
-import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 from torch import nn
@@ -16,11 +13,16 @@ from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.metrics import error_counts, summarise
 from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch, Corpus, Example
 from avsr_torch.training.passes import Runner, Statistics
 from avsr_torch.training.selection import listing
 
 log = logging.getLogger(__name__)
+
+Reader = Callable[[Scores], Sequence[Any]]
+"""Makes one result for each clip of a batch."""
 
 
 @dataclass
@@ -39,21 +41,64 @@ class Outcome:
     def metrics(self) -> dict[str, Any]:
         return {"fusion": self.fusion, **summarise(error_counts(self.references, self.hypotheses))}
 
-    def write(self, directory: Path) -> None:
-        """Write `metrics.json` and `hypotheses.csv`."""
-        directory.mkdir(parents=True, exist_ok=True)
-        with (directory / "hypotheses.csv").open("w", newline="", encoding="utf-8-sig") as file:
-            table = csv.writer(file)
-            table.writerow(["path", "start", "end", "speaker", "reference", "hypothesis"])
-            for example, *texts in zip(self.examples, self.references, self.hypotheses, strict=True):
-                clip, speaker = example.utterance.clip, example.utterance.speaker or ""
-                table.writerow([as_text(str(clip.path)), clip.start, clip.end, *map(as_text, [speaker, *texts])])
-        (directory / "metrics.json").write_text(json.dumps(self.metrics, indent=2) + "\n", encoding="utf-8")
 
+class Tester:
+    """Reads and scores the streams that `fusions` need, and no others."""
 
-def as_text(cell: str) -> str:
-    """Keeps a spreadsheet from taking a cell for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    def __init__(
+        self,
+        model: Recognizer,
+        fusions: Iterable[str],
+        runner: Runner,
+        cache: FeatureCache,
+        workers: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.runner = model, runner
+        self._scored = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
+        needed = {part for name in self._scored for part in model.scorer.derived.get(name, [name])}
+        self.streams = {name: stream for name, stream in model.streams.items() if name in needed}
+        self.corpus = Corpus(self.streams, cache, None, workers, seed)
+
+    def read(
+        self, utterances: Sequence[Utterance], versions: Sequence[Sequence[nn.Module]], title: str = "reading the clips"
+    ) -> list[list[Example]]:
+        """The examples under each of `versions` of corruption. What the first version lacks is told.
+
+        Raises:
+            InputError: a clip can't be read. Leaving it out would change the error rate.
+        """
+        wanted = [Example(each, tuple(version)) for each in utterances for version in versions]
+        examples = self.corpus.measure(wanted, self.runner, title)
+        if errors := list(dict.fromkeys(f"{each.error} ({each.utterance.origin})" for each in examples if each.error)):
+            raise InputError(listing(f"{len(errors)} of {len(utterances)} clips can't be read", errors))
+        first, grammar = examples[:: len(versions)], self.model.grammar
+        if warnings := [warning for example in first for warning in example.warnings]:
+            log.warning(listing("Recognised as far as they go", warnings))
+        if refused := [f"{each.utterance.clip.path}: {why}" for each in first if (why := grammar.refusal(each.words))]:
+            log.warning(listing("The model's grammar can't hold these transcripts, so they count as errors", refused))
+        return [examples[index :: len(versions)] for index in range(len(versions))]
+
+    def recognise(
+        self,
+        title: str,
+        examples: Sequence[Example],
+        fusions: Mapping[Any, Fusion],
+        readers: Mapping[Any, Reader] | None = None,
+    ) -> dict[Any, list[Any]]:
+        """Each example's text under each of `fusions`, and what other `readers` make of the same scores."""
+        model = self.model
+        every = {key: partial(model.decode, fusion=fusion) for key, fusion in fusions.items()} | dict(readers or {})
+
+        def collect(batch: Batch) -> Statistics:
+            scores = model.scorer(batch.observations, self._scored)
+            said = [example.utterance for example in batch.examples]
+            return {key: list(zip(said, read(scores), strict=True)) for key, read in every.items()}
+
+        modules = nn.ModuleList([model, *fusions.values()]).eval()
+        found = self.runner.total(title, modules, self.corpus.batches(examples, self.streams), collect)
+        by_clip = {key: dict(pairs) for key, pairs in found.items()}
+        return {key: [by_clip[key][example.utterance] for example in examples] for key in every}
 
 
 def evaluate(
@@ -66,30 +111,8 @@ def evaluate(
     workers: int | None = None,
     seed: int = 0,
 ) -> dict[str, Outcome]:
-    """Each clip is decoded and scored once, for all of `fusions`.
-
-    Raises:
-        InputError: a clip can't be read. Leaving it out would change the error rate.
-    """
-    names = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
-    streams = {name: stream for name, stream in model.streams.items() if name in names}
-    corpus = Corpus(streams, cache, None, workers, seed)
-    examples = corpus.measure([Example(each, tuple(corruptions)) for each in utterances], runner, "reading the clips")
-    if errors := [f"{example.error} ({example.utterance.origin})" for example in examples if example.error]:
-        raise InputError(listing(f"{len(errors)} of {len(examples)} clips can't be read", errors))
-    if warnings := [warning for example in examples for warning in example.warnings]:
-        log.warning(listing("Recognised as far as they go", warnings))
-    refused = [
-        f"{example.utterance.clip.path}: {why}" for example in examples if (why := model.grammar.refusal(example.words))
-    ]
-    if refused:
-        log.warning(listing("The model's grammar can't hold these transcripts, so they count as errors", refused))
-
-    def collect(batch: Batch) -> Statistics:
-        scores = model.scorer(batch.observations, names)
-        said = [example.utterance for example in batch.examples]
-        return {name: list(zip(said, model.decode(scores, model.fusion(name)), strict=True)) for name in fusions}
-
-    found = runner.total("recognising", model, corpus.batches(examples, streams), collect)
-    texts = {name: dict(pairs) for name, pairs in found.items()}
-    return {name: Outcome(name, examples, [texts[name][each] for each in utterances]) for name in fusions}
+    """Test under one condition. Each clip is decoded and scored once, for all of `fusions`."""
+    tester = Tester(model, fusions, runner, cache, workers, seed)
+    (examples,) = tester.read(utterances, [corruptions])
+    found = tester.recognise("recognising", examples, {name: model.fusion(name) for name in fusions})
+    return {name: Outcome(name, examples, found[name]) for name in fusions}

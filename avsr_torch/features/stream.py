@@ -10,6 +10,7 @@ from avsr_torch.features.projections import LDA, PCA, Standardise
 from avsr_torch.features.signal import Signal, clock, interpolate, neighbours, remove_sliding_mean, with_deltas
 
 if TYPE_CHECKING:
+    from avsr_torch.features.arrays import ArraySource
     from avsr_torch.features.audio.source import SoundSource
     from avsr_torch.features.lips.source import LipSource
 
@@ -25,30 +26,34 @@ class Stream(nn.Module):
         step: the distance between those frames, in frames of the common clock.
         hold: repeat the nearest measurement instead of interpolating, which repeats the scores too.
         discriminants: the number of features that LDA makes of the stacked frames. None appends deltas instead.
+        deltas_only: how many of the first measurements give their deltas but not themselves, as suits an energy.
     """
 
     def __init__(
         self,
-        source: "SoundSource | LipSource",
+        source: "SoundSource | LipSource | ArraySource",
         mean_window: Sequence[float] | None = None,
         components: Mapping[str, int] | None = None,
         context: int = 5,
         step: int = 1,
         discriminants: int | None = None,
         hold: bool = False,
+        deltas_only: int = 0,
     ) -> None:
         super().__init__()
         if context < 3 or context % 2 == 0 or step < 1:
             raise ValueError(f"expected an odd context of 3 or more and a step of 1 or more, got {context} and {step}")
         self.source, self.context, self.step, self.discriminants = source, context, step, discriminants
-        self.hold = hold
+        self.hold, self.deltas_only = hold, deltas_only
         self.mean_window = None if mean_window is None else tuple(mean_window)
         self.components = {name: count for name, count in (components or {}).items() if name in source.dims}
         pca = {name: PCA(source.dims[name], count) for name, count in self.components.items()}
         self.pca = cast(Mapping[str, PCA], nn.ModuleDict(pca))
         reduced = sum((source.dims | self.components).values())
+        if not 0 <= deltas_only <= reduced:
+            raise ValueError(f"expected deltas_only from 0 to {reduced}, got {deltas_only}")
         self.lda = None if discriminants is None else LDA(reduced * context, discriminants)
-        self.dim = discriminants or 2 * reduced
+        self.dim = discriminants or 2 * reduced - deltas_only
         self.standardise = Standardise(self.dim)
 
     def forward(self, signal: Signal) -> Signal:
@@ -78,7 +83,8 @@ class Stream(nn.Module):
     def unstandardised(self, signal: Signal) -> Signal:
         """`[T, dim]`, as the standardisation sees it."""
         window, times, valid = self.in_context(signal)
-        return Signal(with_deltas(window) if self.lda is None else self.lda(window.flatten(1)), times, valid)
+        values = with_deltas(window)[:, self.deltas_only :] if self.lda is None else self.lda(window.flatten(1))
+        return Signal(values, times, valid)
 
     def _centre(self, signal: Signal) -> Signal:
         return signal if self.mean_window is None else remove_sliding_mean(signal, *self.mean_window)

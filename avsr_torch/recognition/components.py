@@ -19,7 +19,8 @@ _BUILT_IN = {
     name: f"avsr_torch.{module}"
     for module, names in {
         "emissions": ["GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"],
-        "features.audio": ["LogMel", "MFCC", "SoundSource"],
+        "features.arrays": ["ArraySource"],
+        "features.audio": ["LogMel", "MFCC", "PLP", "SoundSource"],
         "features.audio.snr": ["BlindSnr"],
         "features.lips": [
             "FaceDetector",
@@ -34,7 +35,14 @@ _BUILT_IN = {
         ],
         "features.network_stream": ["NetworkStream"],
         "features.stream": ["Stream"],
-        "fusion": ["ConcatenatedStream", "MaxStreamPosterior", "SingleStream", "WeightedProduct"],
+        "fusion": [
+            "AdaptiveFusion",
+            "ConcatenatedStream",
+            "StreamGate",
+            "MaxStreamPosterior",
+            "SingleStream",
+            "WeightedProduct",
+        ],
         "fusion.product_hmm": ["ProductHMM"],
         "fusion.weighting": ["FrameWeightedProduct", "SnrWeighting"],
         "language": ["WordModels"],
@@ -60,13 +68,13 @@ def describe(value: Any) -> Any:
         names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         if lost := [name for name in names if not hasattr(value, name)]:
             raise TypeError(f"{type(value).__name__} must keep its arguments {lost} as attributes of the same names")
-        return {_TYPE: type(value).__name__, **{name: describe(getattr(value, name)) for name in names}}
+        return {_TYPE: _name(type(value)), **{name: describe(getattr(value, name)) for name in names}}
     return str(value) if isinstance(value, PurePath) else value
 
 
 def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:
     """The inverse of `describe`, but for learned values. `classes` are the caller's own components."""
-    own = {cls.__name__: cls for cls in classes}
+    own = {_name(cls): cls for cls in classes}
 
     def built(value: Any) -> Any:
         if isinstance(value, list):
@@ -85,7 +93,14 @@ def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:
                 return getattr(import_module(_BUILT_IN[name]), name)(**arguments)
             case name:
                 raise ValueError(
-                    f"{name!r} is not a built-in component: pass its class to Recognizer.load as `classes`"
+                    f"{name!r} is not a built-in component: pass its class to Recognizer.load as `classes`, "
+                    "or name it to avsr evaluate, as in classes=my_module.MyClass"
                 )
 
     return built(description)
+
+
+def _name(cls: type) -> str:
+    """A user's class that shares its name with a built-in one must never be loaded as that."""
+    foreign = cls.__name__ in _BUILT_IN and not cls.__module__.startswith("avsr_torch.")
+    return f"own {cls.__name__}" if foreign else cls.__name__

@@ -3,7 +3,9 @@
 import copy
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,29 @@ from torch import Tensor
 from torchaudio.functional import resample
 
 import avsr_torch
+from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.cache import FeatureCache, content_digest
 from avsr_torch.data.media import Clip, Frames, Recording
 from avsr_torch.features.signal import Signal
 from avsr_torch.recognition.components import describe
 
+_MOST_SHARED = 2**25  # pixels of one clip that are kept decoded: 13 s of 360 x 288 video
+
+
+@dataclass
+class Decoded:
+    """One clip's video, decoded once for all the corruptions of it. Empty until then, and for a long clip."""
+
+    pieces: list[Frames] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
 
 class CorruptedRecording(Recording):
     """A recording with `corruptions` applied in order. What is random in them follows from `seed` and its content."""
 
-    def __init__(self, clip: Clip, corruptions: Sequence[Any], seed: int) -> None:
+    def __init__(self, clip: Clip, corruptions: Sequence[Any], seed: int, decoded: Decoded | None = None) -> None:
         super().__init__(clip)
-        self._corruptions, self._seed = corruptions, seed
+        self._corruptions, self._seed, self._decoded = corruptions, seed, decoded
 
     def sound(self, rate: int) -> Tensor:
         if self.sample_rate is None or not _of_medium(self._corruptions, "audio"):
@@ -39,10 +52,22 @@ class CorruptedRecording(Recording):
         return resample(sound, self.sample_rate, rate, 16, rolloff=0.97, resampling_method="sinc_interp_kaiser", beta=9)
 
     def frames(self) -> Iterator[Frames]:
-        pieces = super().frames()
+        pieces = super().frames() if self._decoded is None else self._shared(self._decoded)
         for corruption, generator in self._each("video"):
             pieces = corruption(pieces, generator)
         return pieces
+
+    def _shared(self, decoded: Decoded) -> Iterator[Frames]:
+        if decoded.pieces:
+            self._video.warnings += decoded.warnings
+            yield from decoded.pieces
+            return
+        kept, pixels = [], 0
+        for piece in super().frames():
+            pixels += len(piece) * math.prod(piece.size)
+            kept = [*kept, piece] if pixels <= _MOST_SHARED else []
+            yield piece
+        decoded.pieces, decoded.warnings = kept, list(self._video.warnings)
 
     def _each(self, medium: str) -> Iterator[tuple[Any, torch.Generator]]:
         for index, corruption in enumerate(_of_medium(self._corruptions, medium)):
@@ -65,14 +90,18 @@ class CachedSource:
         applied = _of_medium(corruptions, self.source.medium)
         return [self._key, [[describe(each), getattr(each, "digest", None), self._seed] for each in applied]]
 
-    def __call__(self, clip: Clip, corruptions: Sequence[Any] = ()) -> tuple[Signal, list[str]]:
+    def __call__(
+        self, clip: Clip, corruptions: Sequence[Any] = (), decoded: Decoded | None = None
+    ) -> tuple[Signal, list[str]]:
         """The measurements, and any warnings from decoding."""
+        if self.source.medium == "array":  # already on disk
+            return self.source(ArrayRecording(clip)), []
         # An entry serves any file with this content, so its warnings hold the place of the file's name.
         names = {"\0path": str(clip.path), "\0audio": str(clip.audio)}
 
         @torch.no_grad()
         def measure() -> dict[str, Tensor]:
-            recording = CorruptedRecording(clip, corruptions, self._seed)
+            recording = CorruptedRecording(clip, corruptions, self._seed, decoded)
             signal, text = self.source(recording), "\n".join(recording.warnings)
             for mark, name in names.items():
                 text = text.replace(f"{name}: ", f"{mark}: ")

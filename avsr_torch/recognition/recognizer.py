@@ -8,7 +8,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.media import Clip, Recording
+from avsr_torch.data.arrays import Arrays, open_recording
+from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
@@ -96,20 +97,23 @@ class Recognizer(nn.Module):
         return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
 
     @torch.no_grad()
-    def transcribe(self, clip: str | PathLike[str] | Clip, fusion: str | None = None) -> Transcript:
+    def transcribe(self, clip: str | PathLike[str] | Clip | Arrays, fusion: str | None = None) -> Transcript:
         """Recognise a media file. Where a stream is missing or fails, the others carry on and `warnings` says so.
+
+        A model of features that were computed elsewhere takes `{stream: array or .npy file}`, or a manifest's clip.
 
         Raises:
             InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
         """
-        chosen, recording = self.fusion(fusion), Recording(clip)
+        chosen, recording = self.fusion(fusion), open_recording(clip)
         path = recording.clip.path
         streams = {name: self.streams[name] for name in chosen.streams if name in self.streams}
         with torch.autocast(self.device.type, enabled=False):
             measured = {name: stream.source(recording).to(self.device) for name, stream in streams.items()}
             gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]
             if not any(len(signal.valid) for signal in measured.values()):
-                media = " or ".join(sorted({stream.source.medium for stream in streams.values()}))
+                sources = [stream.source for stream in streams.values()]
+                media = " or ".join(sorted({getattr(source, "stream", source.medium) for source in sources}))
                 raise InputError(f"{path}: has no {media}, which fusion {fusion or self.default_fusion!r} needs")
             warnings = (*recording.warnings, *dict.fromkeys(gaps))
             observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
@@ -127,7 +131,7 @@ def describe_gap(source: Any, signal: Signal) -> str | None:
     """What a clip lacks of one stream, for its user to read, or None."""
     frames, missing = len(signal.valid), int((~signal.valid).sum())
     if frames == 0:
-        return f"has no {source.medium}"
+        return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"
     if missing:
         return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
     return None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -12,15 +13,16 @@ from torch import Tensor, nn
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import Signal
+from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
 from avsr_torch.language import split_words
-from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.measuring import CachedSource, Decoded
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.recognizer import describe_gap
 from avsr_torch.training.passes import Batches, Runner
 
 _BATCH_FRAMES = 10_000
+_UNEVEN, _UNEVEN_FRAMES = 0.15, 20  # how much shorter than its clip an array may be before that is told
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Example:
     usable: frozenset[str] = frozenset()  # the streams that have a valid frame
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    kbps: float | None = None  # the bitrate that compression reached
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -78,10 +81,14 @@ class Corpus:
         self.workers = workers if workers is not None else cores if cores > 1 else 0
 
     def measure(self, examples: Sequence[Example], runner: Runner, title: str) -> list[Example]:
-        """Fill the cache, and return the examples with what that showed. A clip that fails has its `error` set."""
-        batches = Batches(range(len(examples)), partial(_survey, self._sources, examples), self.workers)
-        found = runner.total(title, nn.Module(), batches, lambda batch: {"clips": [batch]})["clips"]
-        return [replace(examples[index], **facts) for index, facts in sorted(found, key=lambda pair: pair[0])]
+        """Fill the cache, and return the examples with what that showed. A clip that fails has its `error` set.
+
+        Neighbours that are one clip under several corruptions share the work of decoding it.
+        """
+        runs = [list(run) for _, run in groupby(range(len(examples)), lambda index: examples[index].utterance.clip)]
+        batches = Batches(runs, partial(_survey, self._sources, examples), self.workers)
+        found = dict(runner.total(title, nn.Module(), batches, lambda batch: {"clips": list(batch)})["clips"])
+        return [replace(example, **found[index]) for index, example in enumerate(examples)]
 
     def batches(
         self, examples: Sequence[Example], features: Iterable[str] = (), signals: Iterable[str] = ()
@@ -117,18 +124,28 @@ class Corpus:
         return Signal(**self.scratch.fetch(example.utterance.clip, settings, compute))
 
 
-def _survey(sources: Mapping[str, CachedSource], examples: Sequence[Example], index: int) -> tuple[int, dict[str, Any]]:
-    clip, corruptions = examples[index].utterance.clip, examples[index].corruptions
-    frames, usable, warnings = {}, set(), []
+def _survey(
+    sources: Mapping[str, CachedSource], examples: Sequence[Example], run: Sequence[int]
+) -> list[tuple[int, dict[str, Any]]]:
+    decoded = Decoded() if len(run) > 1 else None
+    return [(index, _facts(sources, examples[index], decoded)) for index in run]
+
+
+def _facts(sources: Mapping[str, CachedSource], example: Example, decoded: Decoded | None) -> dict[str, Any]:
+    clip, frames, usable, warnings = example.utterance.clip, {}, set(), []
     for name, source in sources.items():
         try:
-            signal, decoding = source(clip, corruptions)
+            signal, decoding = source(clip, example.corruptions, decoded)
         except InputError as error:
-            return index, {"error": str(error)}
+            return {"error": str(error)}
         frames[name] = signal.clock_frames
         warnings += decoding
         if gap := describe_gap(source.source, signal):
             warnings.append(f"{clip.path}: {gap}")
         if signal.valid.any():
             usable.add(name)
-    return index, {"frames": frames, "usable": frozenset(usable), "warnings": tuple(dict.fromkeys(warnings))}
+    lengths = [count for count in frames.values() if count]
+    if clip.arrays and lengths and max(lengths) - min(lengths) > max(_UNEVEN * max(lengths), _UNEVEN_FRAMES):
+        spans = ", ".join(f"{name} {count / FRAME_RATE:.2f} s" for name, count in frames.items())
+        warnings.append(f"{clip.path}: its streams differ in length ({spans}): check the manifest's frame rates")
+    return {"frames": frames, "usable": frozenset(usable), "warnings": tuple(dict.fromkeys(warnings))}

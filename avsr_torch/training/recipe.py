@@ -51,6 +51,7 @@ class Recipe:
         stages: what follows the Gaussian mixtures, in order.
         fusion: the model's default. None takes the first that it has of "adaptive", "msp" and its first stream.
         grammar: None derives one from the transcripts.
+        versions: the corruptions of each copy of a clip that is trained on.
     """
 
     streams: Mapping[str, Stream]
@@ -60,6 +61,7 @@ class Recipe:
     fusion: str | None = None
     grammar: Grammar | None = None
     seed: int = 0
+    versions: Sequence[tuple[nn.Module, ...]] = ((),)
 
     def train(
         self,
@@ -70,8 +72,9 @@ class Recipe:
         workers: int | None = None,
     ) -> Trained:
         """Without `dev_utterances`, a part of `utterances` stands in for them, and is learned from last."""
-        examples, dev = ([Example(each) for each in part] for part in (utterances, dev_utterances or ()))
-        grammar = self.grammar or selection.default_grammar([*examples, *dev])
+        parts = utterances, dev_utterances or ()
+        examples, dev = ([Example(each, version) for each in part for version in self.versions] for part in parts)
+        grammar = self.grammar or selection.default_grammar([*examples, *dev][:: len(self.versions)])
         first_words = self.settings.first_words(grammar.vocabulary)
         # Mistakes in the settings or the text show before minutes are spent on decoding.
         self._untrained(self.streams, grammar)

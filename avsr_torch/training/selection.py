@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from avsr_torch.data.cache import content_digest
+from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar, WordModels
@@ -66,19 +67,23 @@ def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Training and held-out clips. Each word keeps at least two examples in training, or all that it has."""
-    left = Counter(word for example in examples for word in example.words)
-    held: set[int] = set()
+    """Training and held-out clips. Each word keeps at least two examples in training, or all that it has.
 
-    def rank(index: int) -> bytes:
-        return hashlib.sha256(f"{seed} {content_digest(examples[index].utterance.clip)}".encode()).digest()
+    The corrupted copies of a clip go where it goes.
+    """
+    words = {example.utterance: example.words for example in examples}
+    left = Counter(word for spoken in words.values() for word in spoken)
+    held: set[Utterance] = set()
 
-    for index in sorted(range(len(examples)), key=rank):
-        taken = Counter(examples[index].words)
-        if len(held) < min(_HELD_OUT * len(examples), _MOST_HELD_OUT) and all(left[w] - taken[w] >= 2 for w in taken):
-            held.add(index)
+    def rank(utterance: Utterance) -> bytes:
+        return hashlib.sha256(f"{seed} {content_digest(utterance.clip)}".encode()).digest()
+
+    for utterance in sorted(words, key=rank):
+        taken = Counter(words[utterance])
+        if len(held) < min(_HELD_OUT * len(words), _MOST_HELD_OUT) and all(left[w] - taken[w] >= 2 for w in taken):
+            held.add(utterance)
             left -= taken
-    return [each for index, each in enumerate(examples) if index not in held], [examples[i] for i in sorted(held)]
+    return [each for each in examples if each.utterance not in held], [e for e in examples if e.utterance in held]
 
 
 def listing(title: str, lines: Sequence[str]) -> str:

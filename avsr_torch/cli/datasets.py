@@ -1,0 +1,72 @@
+"""From a job's `data` settings to clips and a grammar."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from avsr_torch.cli import jobs
+from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.protocols import Fold
+from avsr_torch.language import Grammar
+
+log = logging.getLogger(__name__)
+
+_GRID_CUTS = (35 / 45, 38 / 45)  # where each speaker's training and dev clips end
+
+
+def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test")) -> Fold:
+    """The clips of those `parts` that are given."""
+    found = _grid_splits(data) if "root" in data else {}
+    found |= {part: read_manifest(str(data[part])) for part in parts if data.get(part) is not None}
+    chosen = {part: _of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
+    if cuts_words(data):
+        from avsr_torch.data.grid import grid_words
+
+        words = [str(word) for word in jobs.listed(data.words)]
+        chosen = {part: grid_words(clips, Path(str(data.alignments)), words) for part, clips in chosen.items()}
+        log.info("Cut %d words out of the sentences", sum(map(len, chosen.values())))
+    return Fold(*(chosen.get(part, []) for part in ("train", "dev", "test")))
+
+
+def cuts_words(data: DictConfig) -> bool:
+    return data.words is not None and data.alignments is not None
+
+
+def grammar(config: DictConfig) -> Grammar | None:
+    """None leaves it to training, which derives one from its own transcripts."""
+    if config.grammar is not None:
+        return Grammar.read(str(config.grammar))
+    if "root" in config.data and not cuts_words(config.data):
+        from avsr_torch.data.grid import GRID_GRAMMAR
+
+        return Grammar.from_jsgf(GRID_GRAMMAR, "GRID's grammar")
+    return None
+
+
+def _of_speaker(clips: list[Utterance], speaker: object, source: object) -> list[Utterance]:
+    chosen = [each for each in clips if speaker is None or each.speaker == str(speaker)]
+    if clips and not chosen:
+        speakers = ", ".join(sorted({each.speaker for each in clips if each.speaker})) or "none"
+        raise InputError(f"{source}: no clip has the speaker {str(speaker)!r}; its speakers are: {speakers}")
+    return chosen
+
+
+def _grid_splits(data: DictConfig) -> dict[str, list[Utterance]]:
+    """Each speaker's clips, in the order of their names' SHA-256. No seed or choice of speakers moves a clip."""
+    from avsr_torch.data.grid import read_grid
+
+    clips = read_grid(Path(str(data.root)), None if data.speakers is None else jobs.listed(data.speakers))
+    by_speaker = defaultdict(list)
+    for each in sorted(clips, key=lambda each: hashlib.sha256(each.clip.path.stem.encode()).digest()):
+        by_speaker[each.speaker].append(each)
+    parts: dict[str, list[Utterance]] = {"train": [], "dev": [], "test": []}
+    for own in by_speaker.values():
+        first, second = (round(cut * len(own)) for cut in _GRID_CUTS)
+        for part, taken in zip(parts.values(), (own[:first], own[first:second], own[second:]), strict=True):
+            part += taken
+    return parts

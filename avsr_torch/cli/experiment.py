@@ -1,0 +1,153 @@
+"""Runs an experiment: trains a model for each fold, tests each under every condition, and reports."""
+
+import logging
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from omegaconf import DictConfig
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from avsr_torch.cli import datasets, jobs, recipes
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.bench import Bench
+from avsr_torch.evaluation.conditions import Condition, check_reach, expand, reaching
+from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
+from avsr_torch.evaluation.protocols import Fold, GivenSplits
+from avsr_torch.evaluation.results import Results, Trial, clip_record, read_json, write_json
+from avsr_torch.features.stream import Stream
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.storage import check_destination
+from avsr_torch.training.corpus import Example
+from avsr_torch.training.passes import Runner
+from avsr_torch.training.selection import hold_out
+
+log = logging.getLogger(__name__)
+
+# Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
+_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "trainer", "data", "grammar", "protocol"}
+_BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
+
+
+def run_experiment(config: DictConfig, directory: Path) -> float:
+    """Returns the mean over the folds of the default fusion's error rate on the dev clips."""
+    given = datasets.splits(config.data)
+    recipe = recipes.build_recipe(config, given.train)
+    bench = build_bench(config, recipe.streams, Condition())
+    protocol = jobs.instantiate(config.protocol) if config.get("protocol") else GivenSplits()
+    folds = [fold.sealed() for fold in protocol(given, config.seed)]
+    if bench.oracles and len(recipe.streams) > 1:
+        folds = [_with_dev(fold, config.seed) for fold in folds]
+    places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
+
+    settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
+    own = jobs.own_components(settings)
+    common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
+    digests = {place: fingerprint(common, fold.train, fold.dev) for place, fold in zip(places, folds, strict=True)}
+    for place in dict.fromkeys([directory, directory / "folds" / "1", *places]):
+        if not _is_trained(place, digests.get(place)):
+            _check_free(place, config.overwrite)
+
+    trials = []
+    for number, (fold, place) in enumerate(zip(folds, places, strict=True), 1):
+        sizes = len(fold.train), len(fold.dev), len(fold.test)
+        log.info("Model %d of %d (%s): %d training, %d dev and %d test clips", number, len(folds), fold.name, *sizes)
+        if _is_trained(place, digests[place]):
+            log.info("Keeping %s, which was trained before", place / "model")
+        else:
+            recipes.fit(config, fold, place, digests[place])
+        model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
+        digest = model_fingerprint(place / "model", own)
+        trials.append(bench.run(model, fold, Runner(place, **config.trainer), digest))
+
+    summaries = [read_json(place / "training.json") for place in places]
+    fusion, rates = summaries[0]["fusion"], [each["dev_wer"] for each in summaries if each["dev_wer"]]
+    names = [name for name in (rates[0] if rates else ()) if all(name in each for each in rates)]
+    dev_wer = {name: mean(each[name] for each in rates) for name in names}
+    if len(folds) > 1:
+        write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
+    jobs.keep_config(config, directory / "train.yaml")
+    results = gather(config, folds, trials, fusion)
+    results.write(directory)
+    conclude(results, directory)
+    return dev_wer.get(fusion, math.nan)
+
+
+def build_bench(config: DictConfig, streams: Mapping[str, Stream], base: Condition) -> Bench:
+    """`base` is the first condition, and lies under all the others."""
+    check_reach(base.corruptions, streams)
+    conditions = expand(jobs.plain(config.conditions), jobs.instantiate, base)
+    return Bench(
+        reaching(conditions, streams),
+        jobs.feature_cache(config),
+        None if config.methods is None else jobs.listed(config.methods),
+        jobs.listed(config.oracle.fusions),
+        jobs.listed(config.oracle.weights),
+        config.data.workers,
+        config.seed,
+    )
+
+
+def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[Trial]], fusion: str) -> Results:
+    """The folds' trials, pooled. The main method is `report.main` if that was tested, or else `fusion`."""
+    pooled = [reduce(operator.add, same) for same in zip(*trials, strict=True)]
+    methods = list(pooled[0].hypotheses)
+    if dropped := sorted({method for own in trials for method in own[0].hypotheses} - set(methods)):
+        log.warning("Left out of the results, as not every fold's model has them: %s", ", ".join(dropped))
+    if not methods:
+        raise InputError("the folds' models have no stream in common")
+    if config.report.main is not None and config.report.main not in methods:
+        log.warning("report.main is %r, which is none of the methods: %s", config.report.main, ", ".join(methods))
+    main = next(name for name in (config.report.main, fusion, *methods) if name in methods)
+    clips = [clip_record(each, fold.name) for fold in folds for each in fold.test]
+    labels = {name: str(label) for name, label in config.report.labels.items()}
+    results = Results(str(config.report.title), main, clips, pooled, labels)
+    if len({results.label(method) for method in methods}) < len(methods):
+        raise InputError(f"report.labels gives two methods the same name: {labels}")
+    return results
+
+
+def conclude(results: Results, directory: Path) -> None:
+    """Print the error rates, and write the report."""
+    from avsr_torch.evaluation.report import write_report  # imports jinja2 and much of matplotlib
+
+    columns = [Column(Text(results.label(method).replace(" (", "\n(")), justify="right") for method in results.methods]
+    table = Table("condition", *columns, title=f"Word error rate in %, on {len(results.clips)} clips", box=None)
+    for trial in results.trials:
+        rates = (f"{100 * results.metrics[trial.name, method]['wer']:.1f}" for method in results.methods)
+        table.add_row(Text(trial.name), *rates)
+    console = Console()
+    # Wider than the terminal if need be, where rich would cut the figures short.
+    console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table)
+    print(f"Report: {write_report(directory)}")
+
+
+def _with_dev(fold: Fold, seed: int) -> Fold:
+    """An oracle needs clips that the model never learns from, and training would end on those that it holds out."""
+    if fold.dev:
+        return fold
+    train, dev = hold_out([Example(each) for each in fold.train], seed)
+    return replace(fold, train=[each.utterance for each in train], dev=[each.utterance for each in dev])
+
+
+def _is_trained(place: Path, digest: str | None) -> bool:
+    try:
+        summary: Any = read_json(place / "training.json")
+    except InputError:
+        return False
+    return digest is not None and summary.get("digest") == digest and (place / "model" / "config.json").is_file()
+
+
+def _check_free(place: Path, overwrite: bool) -> None:
+    if (place / "model" / "config.json").is_file() and not overwrite:
+        advice = "choose another output_dir, or set overwrite=true"
+        raise InputError(f"{place / 'model'}: was trained with other settings, data or code; {advice}")
+    check_destination(place / "model", overwrite)

@@ -1,0 +1,126 @@
+"""From the settings of `avsr train` to a recipe, and from that to a saved model."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+from torch import nn
+
+from avsr_torch.cli import datasets, jobs
+from avsr_torch.data.arrays import read_array
+from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.media import FeatureArray
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.conditions import check_reach
+from avsr_torch.evaluation.protocols import Fold
+from avsr_torch.evaluation.results import write_json
+from avsr_torch.features.arrays import ArraySource
+from avsr_torch.features.stream import Stream
+from avsr_torch.recognition.components import describe
+from avsr_torch.training.curves import plot_curves
+from avsr_torch.training.passes import Runner
+from avsr_torch.training.recipe import Recipe, Trained, media_of
+from avsr_torch.training.selection import listing
+
+log = logging.getLogger(__name__)
+
+_PROBED = 20
+# The names of fusions and of streams that training adds.
+_RESERVED = ("concat", "guide", "async", "adaptive", "async_adaptive", "snr", "async_snr")
+
+
+def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe:
+    """An untrained recipe, for the streams that `utterances` have."""
+    streams = _streams(config, utterances)
+    rules = {name: _rule(name, node) for name, node in config.rules.items() if node is not None}
+    names = [*streams, *rules]
+    for name in names:
+        if name in _RESERVED or names.count(name) > 1 or "." in name or hasattr(nn.ModuleDict(), name):
+            raise InputError(f"{name!r} can't name a stream or a rule, as it is taken or has a dot: choose another")
+    corruptions = tuple(jobs.instantiate(config.corruption).values())
+    check_reach(corruptions, streams)
+    return Recipe(
+        streams=streams,
+        settings=jobs.instantiate(config.model),
+        rules=rules,
+        stages=[stage for stage in jobs.instantiate(config.stages).values() if stage is not None],
+        fusion=config.fusion,
+        grammar=datasets.grammar(config),
+        seed=config.seed,
+        versions=[(), corruptions] if corruptions and config.keep_clean else [corruptions],
+    )
+
+
+def fit(config: DictConfig, fold: Fold, directory: Path, digest: str | None = None) -> Trained:
+    """Train on a fold, and write `directory/model` and the record of its training, which holds `digest`."""
+    recipe, runner = build_recipe(config, fold.train), Runner(directory, **config.trainer)
+    log.info("Streams: %s", ", ".join(recipe.streams))
+    trained = recipe.train(fold.train, fold.dev or None, runner, jobs.feature_cache(config), config.data.workers)
+    summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": trained.skipped}
+    (directory / "training.json").unlink(missing_ok=True)  # so that it never vouches for another model
+    trained.model.save(directory / "model", config.overwrite)
+    write_json(directory / "training.json", summary | ({"digest": digest} if digest else {}))
+    jobs.keep_config(config, directory / "train.yaml")
+    plot_curves(runner.history, directory / "curves.png")
+    if trained.skipped:
+        log.warning(listing(f"Skipped {len(trained.skipped)} of the clips", trained.skipped))
+    if trained.dev_wer:
+        log.info("Held-out WER: %s", ", ".join(f"{name} {wer:.1%}" for name, wer in trained.dev_wer.items()))
+    log.info("Saved %s", directory / "model")
+    return trained
+
+
+def _streams(config: DictConfig, utterances: Sequence[Utterance]) -> dict[str, Stream]:
+    """By default the sound comes first, as the first stream aligns the others."""
+    arrays: dict[str, list[FeatureArray]] = {}
+    for array in (array for each in utterances for array in each.clip.arrays):
+        arrays.setdefault(array.stream, []).append(array)
+    if config.streams is None:
+        recordings = [each for each in utterances if each.clip.has_media]
+        found = dict.fromkeys([*arrays, *(media_of(recordings) if recordings else ())])
+        names = sorted(found, key=lambda name: name != "audio")
+    else:
+        names = jobs.listed(config.streams)
+    if not names or not set(names) <= {"audio", "video", *arrays}:
+        raise InputError(f"streams must list audio, video or both, or a manifest's own streams, got {names}")
+    return {
+        name: jobs.instantiate(config.arrays, source=_source(arrays[name]))
+        if name in arrays
+        else jobs.instantiate(config[name])
+        for name in names
+    }
+
+
+def _source(arrays: Sequence[FeatureArray]) -> ArraySource:
+    """With the commonest width of a spread of the files, so that a stray one is skipped and not followed."""
+    widths, errors = [], []
+    for array in arrays[:: max(len(arrays) // _PROBED, 1)]:
+        try:
+            widths.append(read_array(array).shape[1])
+        except InputError as error:
+            errors.append(str(error))
+    if not widths:
+        raise InputError(listing(f"None of the files of {arrays[0].stream} that were tried can be read", errors))
+    assert arrays[0].rate is not None
+    return ArraySource(arrays[0].stream, max(widths, key=widths.count), arrays[0].rate)
+
+
+def _rule(name: str, node: Any) -> Callable[..., nn.Module]:
+    if not isinstance(node, DictConfig) or "_target_" not in node:
+        raise InputError(f"rules.{name} needs a _target_, as in +rules.{name}._target_=my_module.MyRule")
+    return partial(_checked_rule, name, jobs.instantiate(node, _partial_=True))
+
+
+def _checked_rule(name: str, make: Callable[..., nn.Module], dims: dict[str, int]) -> nn.Module:
+    """A rule that can't be saved shows now, and not after training."""
+    try:
+        rule = make(dims=dims)
+        describe(rule)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"rules.{name}: {error}") from None
+    if not isinstance(rule, nn.Module) or not hasattr(rule, "streams"):
+        raise InputError(f"rules.{name} must be an nn.Module whose attribute `streams` names the streams that it reads")
+    return rule

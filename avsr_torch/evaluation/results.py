@@ -1,0 +1,178 @@
+"""What a run found, in the form that reports are made from: `results.json`."""
+
+import csv
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from avsr_torch.data.manifest import Utterance
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.metrics import error_counts, summarise
+from avsr_torch.language import split_words
+
+FILE = "results.json"
+ORACLE = " (oracle)"  # ends the name of a method whose weight was tuned with knowledge of the condition
+
+
+@dataclass
+class Trial:
+    """Every method's results under one condition."""
+
+    name: str
+    series: str
+    level: float | None
+    hypotheses: dict[str, list[str]]  # by method, for each clip
+    weights: dict[str, list[float]] = field(default_factory=dict)  # by oracle, the audio weight of each fold
+    frames: int = 0
+    valid: dict[str, int] = field(default_factory=dict)  # by stream, the frames on which it gave evidence
+    kbps: list[float] = field(default_factory=list)  # the bitrate that each clip reached, if it was compressed
+    chosen: dict[str, int] = field(default_factory=dict)  # by combination of streams, the frames on which MSP took it
+    timelines: list[list[int]] = field(default_factory=list)  # for the first few clips, indices into `chosen`, or -1
+
+    def __add__(self, other: "Trial") -> "Trial":
+        """The results of two folds as one. A method that either lacks is dropped."""
+        hypotheses, weights = (
+            {name: values + second[name] for name, values in first.items() if name in second}
+            for first, second in ((self.hypotheses, other.hypotheses), (self.weights, other.weights))
+        )
+        return replace(
+            self,
+            hypotheses=hypotheses,
+            weights=weights,
+            frames=self.frames + other.frames,
+            valid=_summed(self.valid, other.valid),
+            kbps=self.kbps + other.kbps,
+            chosen=_summed(self.chosen, other.chosen),
+        )
+
+
+@dataclass
+class Results:
+    """A run's test clips, and a trial of them for each condition."""
+
+    title: str
+    main: str  # the method that the others are compared with
+    clips: list[dict[str, Any]]  # each with its path, start, end, speaker, fold and reference
+    trials: list[Trial]
+    labels: dict[str, str] = field(default_factory=dict)  # what to call a fusion, where not by its name
+    model: str = ""  # a digest, where one model was tested
+
+    @classmethod
+    def read(cls, directory: Path) -> "Results":
+        stored = read_json(directory / FILE)
+        try:
+            results = cls(**stored | {"trials": [Trial(**trial) for trial in stored["trials"]]})
+            if not (results.counts and results.speakers):
+                raise ValueError("it is empty")
+        except (TypeError, KeyError, ValueError, AttributeError) as error:
+            raise InputError(f"{directory / FILE}: this is not a file of results that avsr wrote: {error}") from None
+        return results
+
+    @cached_property
+    def references(self) -> list[str]:
+        return [clip["reference"] for clip in self.clips]
+
+    @cached_property
+    def speakers(self) -> list[str]:
+        return [clip["speaker"] or "" for clip in self.clips]
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(method for trial in self.trials for method in trial.hypotheses))
+
+    @cached_property
+    def counts(self) -> dict[tuple[str, str], np.ndarray]:
+        """`error_counts`, by condition and method."""
+        return {
+            (trial.name, method): error_counts(self.references, texts)
+            for trial in self.trials
+            for method, texts in trial.hypotheses.items()
+        }
+
+    @cached_property
+    def metrics(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {cell: summarise(counts) for cell, counts in self.counts.items()}
+
+    def label(self, method: str) -> str:
+        fusion = method.removesuffix(ORACLE)
+        return self.labels.get(fusion, fusion) + method[len(fusion) :]
+
+    def write(self, directory: Path) -> None:
+        """Write `results.json`, and for the main method in the first condition `metrics.json` and `hypotheses.csv`."""
+        first = self.trials[0]
+        metrics = {"fusion": self.main, "condition": first.name, **self.metrics[first.name, self.main]}
+        if len(self.metrics) > 1:
+            metrics["conditions"] = {
+                trial.name: {method: self.metrics[trial.name, method] for method in trial.hypotheses}
+                for trial in self.trials
+            }
+        write_json(directory / FILE, asdict(self), indent=None)
+        write_json(directory / "metrics.json", metrics)
+        rows = zip(self.clips, first.hypotheses[self.main], strict=True)
+        write_csv(directory / "hypotheses.csv", [clip | {"hypothesis": text} for clip, text in rows])
+
+
+def clip_record(utterance: Utterance, fold: str) -> dict[str, Any]:
+    clip, reference = utterance.clip, " ".join(split_words(utterance.text))
+    place = {"path": str(clip.path), "start": clip.start, "end": clip.end}
+    return {**place, "speaker": utterance.speaker, "fold": fold, "reference": reference}
+
+
+def merged(runs: Sequence[Results]) -> Results | None:
+    """One model's runs on the same clips as one, if each tested other methods or conditions."""
+    first, cells = runs[0], Counter(cell for run in runs for cell in run.counts)
+    if not first.model or max(cells.values()) > 1:
+        return None
+    if any((run.model, run.clips) != (first.model, first.clips) for run in runs):
+        return None
+    trials: dict[str, Trial] = {}
+    for trial in (trial for run in runs for trial in run.trials):
+        seen = trials.get(trial.name, trial)
+        trials[trial.name] = replace(
+            trial if trial.chosen else seen,
+            hypotheses=seen.hypotheses | trial.hypotheses,
+            weights=seen.weights | trial.weights,
+        )
+    return replace(first, main=runs[-1].main, trials=list(trials.values()))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: can't read the file: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: this is not JSON: {error}") from None
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    """Write under another name and rename, so that a job that is stopped leaves no half-written file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """With a byte-order mark, by which spreadsheets know UTF-8."""
+    rows = list(rows)
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+        lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+        csv.writer(file).writerows([_as_text(cell) for cell in line] for line in lines)
+
+
+def _as_text(cell: Any) -> Any:
+    """Keeps a spreadsheet from taking text for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def _summed(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
+    return {key: first.get(key, 0) + second.get(key, 0) for key in (*first, *second)}

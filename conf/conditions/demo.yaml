@@ -1,0 +1,9 @@
+white:
+  _target_: avsr_torch.data.corruption.WhiteNoise
+  snr: [20, 10, -5]
+  title: white noise
+  unit: dB
+blur:
+  _target_: avsr_torch.data.corruption.Blur
+  sigma: [6]
+  unit: px

@@ -1,0 +1,20 @@
+# Clean clips are always tested. Each entry is a corruption, of which one argument may list levels. null drops an entry.
+white:
+  _target_: avsr_torch.data.corruption.WhiteNoise
+  snr: [20, 10, 0, -10]
+  title: white noise
+  unit: dB
+noise:
+  _target_: avsr_torch.data.corruption.FileNoise
+  path: ${data.noise}
+  snr: [10, 0]
+  title: recorded noise
+  unit: dB
+bursts:
+  _target_: avsr_torch.data.corruption.Bursts
+  snr: [-10]
+  unit: dB
+blur:
+  _target_: avsr_torch.data.corruption.Blur
+  sigma: [5, 13]
+  unit: px

@@ -1,0 +1,20 @@
+# @package _global_
+# Seymour, Ming and Stewart (Interspeech 2005): isolated digits, a model for each speaker.
+defaults:
+  - override /protocol: per_speaker
+  - override /conditions: msp_paper
+  - override /audio: mfcc
+  - override /video: geometry
+  - override /rules: [weighted, msp]
+
+data:
+  words: [zero, one, two, three, four, five, six, seven, eight, nine]
+model:
+  states: 16
+  mixtures: 1
+stages:
+  asynchrony: null
+  snr: null
+  weighting: null
+report:
+  title: Maximum stream posterior, after Seymour, Ming and Stewart

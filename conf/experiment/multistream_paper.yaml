@@ -1,0 +1,28 @@
+# @package _global_
+# Dupont and Luettin (ICSLP 1998): continuous speech, with the streams in step (Model 1) or not (Model 2).
+defaults:
+  - override /protocol: jackknife
+  - override /conditions: multistream_paper
+  - override /audio: plp
+  - override /video: shape
+  - override /rules: [weighted]
+
+video:
+  hold: true
+model:
+  frames_per_state: 5.0 # which gives GRID's words 3 to 9 states
+  mixtures: 2
+  method: viterbi
+  concatenate: false
+stages:
+  weighting: null
+oracle:
+  fusions: [weighted, async]
+report:
+  title: Multi-stream asynchrony, after Dupont and Luettin
+  main: async (oracle)
+  labels:
+    weighted: Model 1
+    async: Model 2
+    snr: Model 1 (estimated SNR)
+    async_snr: Model 2 (estimated SNR)
