@@ -1,6 +1,6 @@
 _target_: avsr_torch.training.gmm.GmmSettings
 states: null # of each word; null sets them by its mean duration
-frames_per_state: 3.0 # in frames of 10 ms, when states is null
+frames_per_state: 2.0 # in frames of 10 ms, when states is null
 silence_states: 3 # 0 for no silence model
 skips: true # whether a state may be jumped over
 mixtures: null # Gaussians a state; null for as many as the data supports

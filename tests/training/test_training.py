@@ -53,7 +53,7 @@ def test_longer_words_get_more_states(synthetic_run, synthetic):
         for word in model.transcribe(utterance.clip, "audio").words:
             durations.setdefault(word.word, []).append(word.end - word.start)
     for word, seconds in durations.items():
-        assert model.words.states[word] == pytest.approx(sum(seconds) / len(seconds) / 0.03, rel=0.3)
+        assert model.words.states[word] == pytest.approx(sum(seconds) / len(seconds) / 0.02, rel=0.3)
 
 
 def test_viterbi_training_with_fixed_states_and_split_mixtures(synthetic, tmp_path):
