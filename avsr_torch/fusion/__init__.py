@@ -5,6 +5,7 @@ tensor of scores `[B, T, P]`. Its attribute `streams` names the streams that it 
 no evidence, whatever its scores hold, and neither does a stream that is absent.
 """
 
+from avsr_torch.fusion.adaptive import AdaptiveFusion, StreamGate
 from avsr_torch.fusion.concatenation import ConcatenatedStream, Concatenation
 from avsr_torch.fusion.posterior import MaxStreamPosterior
 from avsr_torch.fusion.product import SingleStream, WeightedProduct
@@ -12,6 +13,7 @@ from avsr_torch.fusion.product_hmm import ProductHMM
 from avsr_torch.fusion.weighting import FrameWeightedProduct, SnrWeighting
 
 __all__ = [
+    "AdaptiveFusion",
     "ConcatenatedStream",
     "Concatenation",
     "FrameWeightedProduct",
@@ -19,5 +21,6 @@ __all__ = [
     "ProductHMM",
     "SingleStream",
     "SnrWeighting",
+    "StreamGate",
     "WeightedProduct",
 ]
