@@ -56,10 +56,10 @@ class CornerSearch(nn.Module):
 
         beyond = torch.stack([at(0, -3), at(-2, -3), at(2, -3), at(-4, -1), at(4, -1)])
         fall = (at(0, 1) + at(0, 3) - beyond.amax(0) - beyond.mean(0)) / 2
-        off_level = (self.rows[:, None] - level[:, None, None, None]).square()
-        present = ((at(0, 0) * bell(off_level / 57)).amax(2, keepdim=True) - _PRESENT).clamp(-0.3, 0.3)
+        off_level = ((self.rows[:, None] - level[:, None, None, None]) / _HEIGHT_SPREAD).square()
+        present = ((at(0, 0) * bell(off_level)).amax(2, keepdim=True) - _PRESENT).clamp(-0.3, 0.3)
         length = present.flip(3).cumsum(3).flip(3)
-        alone = odds(_END * fall + (_LENGTH * length - off_level / (2 * _HEIGHT_SPREAD**2)))
+        alone = odds(_END * fall + (_LENGTH * length - off_level / 2))
         paired = alone * (self.row_pairs @ (alone.flip(1) @ self.column_pairs))
         total = paired.sum((2, 3))
         (left, right), y = (paired.sum(2) @ self.columns / total).unbind(1), paired.sum(3) @ self.rows / total

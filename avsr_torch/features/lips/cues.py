@@ -17,7 +17,7 @@ HIGHEST, LOWEST = -26, 34  # the heights that are read, in crop pixels
 # Log odds of an edge, for each unit of a cue's mean along it.
 _UPPER_COLOUR, _UPPER_ROLL = 45.0, 200.0
 _LOWER_COLOUR, _LOWER_SHADE, _LOWER_LIP = 70.0, 1.8, 2.5
-_SEAM, _INNER_STEP, _OPENING, _TEETH = 20.0, 20.0, 1.5, 4.0
+_SEAM, _INNER_STEP, _OPEN, _SURELY_OPEN = 20.0, 20.0, 1.5, 4.0
 
 
 def axes() -> tuple[Tensor, Tensor]:
@@ -42,6 +42,8 @@ class EdgeCues(nn.Module):
 
     heights: Tensor
     middle: Tensor
+    inside: Tensor
+    near: Tensor
     slope: Tensor
     roll: Tensor
     valley: Tensor
@@ -55,6 +57,8 @@ class EdgeCues(nn.Module):
         for name, value in {
             "heights": heights,
             "middle": (1 - sideways.square())[:, None] * bell((heights - 2) / 8),
+            "inside": ((15 - (heights - 5).abs()) / 5).clamp(0, 1),  # short of where a black moustache begins
+            "near": smoothing(size, 2.0),
             "slope": torch.gradient(smoothing(size, 1.0), dim=1)[0],
             "roll": torch.cat([ridge[:, :1], ridge[:, :-1]], 1),
             "valley": smoothing(size, 2.0) - smoothing(size, 0.7),
@@ -67,37 +71,43 @@ class EdgeCues(nn.Module):
         points = bases[:, :, None] + torch.stack([torch.zeros_like(self.heights), self.heights], 1)
         redness, light, lip = read(torch.stack([channels[:, 0], channels[:, 2], colour], 1), points).unbind(1)
         lip = lip.clamp(-0.5, 0.9)  # Lips get ever redder towards the seam, which is no edge of theirs.
-        weights = (lip.clamp(min=0).square() + 1e-3) * self.middle
+        hollow = _hollow(redness, light) * self.inside
+        weights = (lip.clamp(min=0).square() * (1 - hollow) + 1e-3) * self.middle
         weights = weights / weights.sum((1, 2), keepdim=True)
         lip_redness, lip_light, lip_colour = ((weights * x).sum((1, 2), keepdim=True) for x in (redness, light, lip))
         light = light - lip_light
-        colour_step, light_step = lip @ self.slope, saturate(light @ self.slope, 0.1)
+        colour_step, light_step = lip @ self.slope, light @ self.slope
         seam = _SEAM * saturate(light @ self.valley, 0.3)
 
-        # A sum over a region is the difference of running sums at its two edges. The inner edge earns little by
-        # taking lip in, or it would creep into the upper one.
-        opening = _opening(redness, light, lip_redness) @ self.above
+        # The opening is darker or paler than the lips. In a grey picture, brightness stands in for paleness.
+        pale = (lip_redness - redness + 0.015 * light) / (lip_redness.abs() + 0.02)
+        surely_open = hollow + _teeth(redness, light) * (2 * pale).clamp(0, 1)
+        is_open = _OPEN * (pale.maximum(-light / 0.6) - 0.3).clamp(-0.5, 0.5) + _SURELY_OPEN * surely_open
         is_lip = _LOWER_LIP * (lip - 0.35 * lip_colour).clamp(-0.5, 0.5)
-        floor = opening - is_lip.clamp(max=0.3) @ self.above
+
         # A pale roll of skin borders the upper lip, even where that has the skin's own colour.
         top = _UPPER_COLOUR * saturate(colour_step, 0.4) + _UPPER_ROLL * saturate(light @ self.roll, 0.06)
-        bottom = is_lip @ self.above - _LOWER_COLOUR * saturate(colour_step + _LOWER_SHADE * light_step, 0.4)
-        edges = torch.stack([top, seam - opening, seam + floor, bottom], 1)
-        return Evidence(edges, _INNER_STEP * light_step.abs() - seam)
+        bottom = -_LOWER_COLOUR * saturate(colour_step + _LOWER_SHADE * saturate(light_step, 0.1), 0.4)
+        clear = (1 - 3 * surely_open @ self.near).clamp(min=0)  # The opening's rim is no outer edge, however sharp.
+
+        # A sum over a region is the difference of running sums at its two edges. The floor earns little by taking
+        # lip in, or it would creep into the upper one.
+        roof, floor = seam - is_open @ self.above, seam + (is_open - is_lip.clamp(max=0.3)) @ self.above
+        edges = torch.stack([clear * top, roof, floor, clear * bottom + is_lip @ self.above], 1)
+        return Evidence(edges, _INNER_STEP * saturate(light_step, 0.15).abs() - seam)
 
 
-def _opening(redness: Tensor, light: Tensor, lip_redness: Tensor) -> Tensor:
-    """Log odds that a pixel lies between the lips: darker or paler than they are, or a tooth.
+def _hollow(redness: Tensor, light: Tensor) -> Tensor:
+    """From 0 to 1: far darker than the skin both above and below the mouth, and without a dark lipstick's colour."""
+    return ((_around(light).amin(0) - light - 0.6) / 0.3).clamp(0, 1) * (1 - redness / 0.3).clamp(0, 1)
 
-    `light` is relative to the lips'. In a grey picture, it stands in for paleness too.
-    """
-    pale = (lip_redness - redness + 0.015 * light) / (lip_redness.abs() + 0.02)
-    # Teeth outdo the skin too, both above and below the mouth, in brightness or in whiteness.
+
+def _teeth(redness: Tensor, light: Tensor) -> Tensor:
+    """From 0 to 1: far brighter or whiter than that skin, and brighter than the lips, where `light` is 0."""
     skin_light, skin_redness = _around(light).amax(0).clamp(min=0), _around(redness).amin(0)
     brighter = light - skin_light - 0.3
     whiter = ((skin_redness - redness) / (skin_redness.abs() + 0.02) - 0.3).minimum(light)
-    teeth = (5 * brighter.maximum(whiter)).clamp(0, 1) * (2 * pale).clamp(0, 1)
-    return _OPENING * (pale.maximum(-light / 0.6) - 0.3).clamp(-0.5, 0.5) + _TEETH * teeth
+    return (5 * brighter.maximum(whiter)).clamp(0, 1)
 
 
 def _around(values: Tensor) -> Tensor:

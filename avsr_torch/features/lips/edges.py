@@ -12,6 +12,8 @@ from avsr_torch.features.lips.outline import COLUMNS
 from avsr_torch.features.lips.soft import bell, odds
 
 _HALF = COLUMNS // 2
+_ROOF, _FLOOR = -14, 22  # the opening's limits, in crop pixels below the corners
+_OPENING = slice(_ROOF - HIGHEST, _FLOOR - HIGHEST + 1)
 
 # Lips are about this thick in the middle, in crop pixels, times a fullness that they share.
 _UPPER, _UPPER_SPREAD, _LOWER, _LOWER_SPREAD, _FULLNESS_SPREAD = 8.0, 1.8, 10.0, 1.6, 0.2
@@ -42,7 +44,7 @@ class ShapeSearch(nn.Module):
         upper = torch.stack([arch + dip * cupids_bow for arch in arches for dip in (1.5, 3.0)], 1)
         lower = torch.stack([bottoms[:, None] * (1 - sideways**power) for power in (1.8, 2.2, 2.8)], 1)
 
-        roof, floor = torch.cartesian_prod(torch.arange(-14.0, 9), torch.arange(-8.0, 23)).unbind(1)
+        roof, floor = torch.cartesian_prod(torch.arange(_ROOF, 9.0), torch.arange(-8.0, _FLOOR + 1)).unbind(1)
         smile = (0.6 * roof + 0.4 * floor + 1) / _SMILE_SPREAD
         possible = (floor >= roof) & (smile.abs() < 3.5)
         roof, floor, smile = roof[possible], floor[possible], smile[possible]
@@ -50,7 +52,7 @@ class ShapeSearch(nn.Module):
         widths = torch.tensor([0.55, 0.75, 0.95])[:, None]
         gap = (floor - roof)[:, None, None] * (1 - (sideways / widths) ** 2.5).clamp(min=0)
         inner = torch.stack([seam - gap / 2, seam + gap / 2], 2)
-        inner_path = _path(inner)
+        inner_path = _path(inner)[..., _OPENING]
         parted = inner_path.sum(2, keepdim=True) * _parted(gap[:, :, None, 1 : _HALF + 1, None])
 
         fullness = torch.linspace(0.55, 1.45, 7)[:, None]
@@ -75,7 +77,8 @@ class ShapeSearch(nn.Module):
         fields = torch.cat([evidence.edges[:, :3], evidence.parting[:, None], evidence.edges[:, 3:]], 1)
         fields = fields[:, :, 1 : _HALF + 1] + fields[:, :, _HALF:-1].flip(2)  # The family is symmetric.
         upper = odds(torch.tensordot(fields[:, 0].flatten(1), self.upper_path, ([1], [2])))
-        inner = odds(torch.tensordot(fields[:, 1:4].flatten(1), self.inner_path, ([1], [2])) + self.inner_prior)
+        within = fields[:, 1:4, :, _OPENING].flatten(1)
+        inner = odds(torch.tensordot(within, self.inner_path, ([1], [2])) + self.inner_prior)
         lower = odds(torch.tensordot(fields[:, 4].flatten(1), self.lower_path, ([1], [2])))
 
         from_upper = torch.tensordot(upper.sum(2), self.upper_link, 1)
