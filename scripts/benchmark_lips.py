@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 FEATURES = {"default features": [], "with contours (`video=[appearance,geometry]`)": ["video=[appearance,geometry]"]}
-PEER = "MediaPipe Face Mesh"
+PEERS = {"MediaPipe, plain": "plain", "MediaPipe, tuned": "tuned"}
 
 
 def timed(process, paths):
@@ -36,19 +36,27 @@ def serve_mediapipe():
     import mediapipe
     from av.video.reformatter import VideoReformatter
 
-    # One mesh for all clips, in its tracking mode and without irises, is its fastest use.
-    mesh, converter = mediapipe.solutions.face_mesh.FaceMesh(), VideoReformatter()
+    face_mesh = mediapipe.solutions.face_mesh.FaceMesh
+    shared_mesh, converter = face_mesh(), VideoReformatter()
 
-    def process(path):
+    def tuned(path):
+        """The fastest use found: one mesh and one colour converter for all clips, and decoding in threads."""
         with av.open(path) as media:
             media.streams.video[0].thread_type = "AUTO"
             for frame in media.decode(video=0):
                 rgb = converter.reformat(frame, format="rgb24").to_ndarray()
-                yield bool(mesh.process(rgb).multi_face_landmarks)
+                yield bool(shared_mesh.process(rgb).multi_face_landmarks)
+
+    def plain(path):
+        """Each library with its defaults, and a mesh for each clip, as its tracking state belongs to one video."""
+        with av.open(path) as media, face_mesh() as mesh:
+            for frame in media.decode(video=0):
+                yield bool(mesh.process(frame.to_ndarray(format="rgb24")).multi_face_landmarks)
 
     print(mediapipe.__version__, flush=True)
     for line in sys.stdin:
-        print(json.dumps(timed(process, json.loads(line))), flush=True)
+        use, paths = json.loads(line)
+        print(json.dumps(timed({"plain": plain, "tuned": tuned}[use], paths)), flush=True)
 
 
 def video_features(overrides):
@@ -119,20 +127,23 @@ def main():
         if not (version := peer.stdout.readline().strip()):
             sys.exit(f"{arguments.mediapipe} could not start MediaPipe")
 
-        def ask_peer(files):
-            print(json.dumps(files), file=peer.stdin, flush=True)
+        def ask_peer(use, files):
+            print(json.dumps([use, files]), file=peer.stdin, flush=True)
             return json.loads(peer.stdout.readline())
 
-        contenders = {PEER: ask_peer} | {name: partial(timed, video_features(o)) for name, o in FEATURES.items()}
+        contenders = {name: partial(ask_peer, use) for name, use in PEERS.items()}
+        contenders |= {name: partial(timed, video_features(overrides)) for name, overrides in FEATURES.items()}
         large = [enlarge(path, Path(folder, f"{n}.mp4")) for n, path in enumerate(paths[::10])]
         sizes = {"as recorded": paths, "1080p": large}
         results = {size: compare(contenders, files, arguments.rounds) for size, files in sizes.items()}
 
-    print(f"| Video | Contender | Frames a second | Against MediaPipe {version} | Frames with a face |")
-    print("|---|---|---|---|---|")
+    print(f"MediaPipe Face Mesh {version}\n")
+    print("| Video | Contender | Frames a second | Against plain | Against tuned | Frames with a face |")
+    print("|---|---|---|---|---|---|")
     for size, result in results.items():
         for name, (rate, found) in result.items():
-            print(f"| {size} | {name} | {rate:,.0f} | {rate / result[PEER][0]:.1f}x | {found:.1%} |")
+            ratios = " | ".join(f"{rate / result[peer][0]:.1f}x" for peer in PEERS)
+            print(f"| {size} | {name} | {rate:,.0f} | {ratios} | {found:.1%} |")
 
 
 if __name__ == "__main__":

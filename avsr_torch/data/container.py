@@ -1,6 +1,6 @@
 """One media file: opened safely, probed, and decoded with each frame's time."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -22,7 +22,10 @@ _OPTIONS = {"format_whitelist": ",".join([_RECORDINGS, *_PHOTOGRAPHS]), "protoco
 
 _SMALL_PICTURE = 640 * 360  # pixels, up to which handing frames to threads costs more than it saves
 _SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need a run-up
+_RESTART, _LEAP = 0.5, 10.0  # seconds backwards and forwards beyond which a timestamp may start a new clock
 _LENGTH_TOLERANCE = 0.25  # seconds by which a whole file may fall short of its header
+
+_Timed = Generator[tuple[float | None, Any], None, None]
 
 
 @contextmanager
@@ -74,24 +77,40 @@ class MediaFile:
             self.pixel_aspect = float(video.sample_aspect_ratio or 1) if video else 1.0
             self.picture_area: int = video.width * video.height if video else 0
             self.is_photograph = media.format.name in _PHOTOGRAPHS
+            self._is_transport = media.format.name in ("mpeg", "mpegts")
             self._origin = min(
                 (float(s.start_time * s.time_base) for s in streams if s.start_time is not None), default=0
             )
             self._stated_duration = self._read_duration(media, streams)
             self.duration = self._stated_duration or max(map(self._end_of, media.demux(streams)), default=0.0)
 
-    def decode(self, index: int, start: float) -> Iterator[tuple[float | None, Any]]:
+    def decode(self, index: int, start: float) -> _Timed:
         """Each frame of a stream with its time, if it has one, from some point before `start` seconds."""
         if start > 2 * _SEEK_MARGIN:
             # A file with no index may land late, or refuse to seek. It is then read from its beginning.
-            with closing(self._decode(index, start - _SEEK_MARGIN)) as frames:
+            with closing(self._unbroken(self._decode(index, start - _SEEK_MARGIN))) as frames:
                 first = next(frames, None)
                 if first is not None and first[0] is not None and first[0] <= start:
                     yield from chain([first], frames)
                     return
-        yield from self._decode(index, None)
+        yield from self._unbroken(self._decode(index, None))
 
-    def _decode(self, index: int, seek: float | None) -> Any:
+    def _unbroken(self, frames: _Timed) -> _Timed:
+        """Carry on where the timestamps start afresh, as they do in files that were joined end to end."""
+        shift, last, length = 0.0, None, 0.0
+        with closing(frames):
+            for time, frame in frames:
+                if time is not None:
+                    step = 0.0 if last is None else time + shift - last
+                    if step < -_RESTART or (step > _LEAP and (self._is_transport or time > self.duration + _LEAP)):
+                        shift += length - step
+                    last = time = time + shift
+                    length = (
+                        frame.samples / frame.sample_rate if isinstance(frame, av.AudioFrame) else self.frame_period
+                    )
+                yield time, frame
+
+    def _decode(self, index: int, seek: float | None) -> _Timed:
         with _open(self.path) as media:
             stream: Any = media.streams[index]
             if stream.type == "video":

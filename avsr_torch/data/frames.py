@@ -122,10 +122,15 @@ class Frames:
             [p if isinstance(p, Tensor) else rgb_picture(p.frame, p.orientation, converter) for p in self._pictures]
         )
 
+    def step_near(self, reduction: float) -> int:
+        """The `step` for `window` that is nearest to `reduction`: 1 or even, as chroma has half the resolution."""
+        return 1 if reduction < 1.5 else max(2 * min(int(reduction / 2 + 0.5), min(self.size) // 2), 1)
+
     def window(self, box: Box, step: int, device: torch.device, *, grey: bool = False) -> Tensor:
         """A part of every picture, as float RGB [T, 3, h, w] or grey [T, 1, h, w] in 0..255.
 
-        Each value is the mean of `step` x `step` pixels. `box` lies inside the picture, with even left and top.
+        Each value is the mean of `step` x `step` pixels (see `step_near`). `box` lies inside the picture, and its
+        left and top are even.
         """
         left, top, right, bottom = box
         planes = [picture for picture in self._pictures if isinstance(picture, Planes)]
@@ -145,10 +150,7 @@ class Frames:
             return luma.mul_(matrix[0, 0].item()).add_((offset[0, 0] + 128 * matrix[0, 2]).item())
         rows, columns = slice(top // 2, (bottom + 1) // 2), slice(left // 2, (right + 1) // 2)
         chroma = torch.cat([stacked(1, rows, columns), stacked(2, rows, columns)], 1)
-        if step % 2:
-            chroma = _reduce(F.interpolate(chroma.float(), scale_factor=2, mode="bilinear"), step)
-        else:
-            chroma = _reduce(chroma, step // 2)
+        chroma = _reduce(chroma, step // 2) if step > 1 else F.interpolate(chroma.float(), None, 2, "bilinear")
         yuv = torch.cat([luma, chroma[..., : luma.shape[2], : luma.shape[3]]], 1)
         return _mix(yuv.new_tensor(matrix), yuv.new_tensor(offset), yuv).clamp_(0, 255)
 

@@ -14,7 +14,7 @@ def smooth_picture():
     return F.interpolate(coarse, (96, 128), mode="bilinear").round().byte()
 
 
-@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize("step", [1, 2, 6])
 @pytest.mark.parametrize("colorspace", [Colorspace.ITU601, Colorspace.ITU709])
 @pytest.mark.parametrize("color_range", [ColorRange.MPEG, ColorRange.JPEG])
 def test_a_window_of_decoded_planes_is_that_part_of_the_upright_picture(step, colorspace, color_range):

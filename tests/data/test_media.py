@@ -134,6 +134,31 @@ def test_times_follow_the_frame_rate(tmp_path, fps):
     assert decoded(Recording(tmp_path / "a.mp4"))[1].tolist() == pytest.approx([n / fps for n in range(40)])
 
 
+def test_files_joined_end_to_end_play_one_after_the_other(tmp_path):
+    write_media(tmp_path / "a.mpg", [ramp(50)], 25, beep(1.0, 2.0))
+    (tmp_path / "twice.mpg").write_bytes(2 * (tmp_path / "a.mpg").read_bytes())
+    recording = Recording(tmp_path / "twice.mpg")
+    times, sound = decoded(recording)[1], recording.sound(RATE)
+    assert times.diff().tolist() == pytest.approx([0.04] * 99, abs=0.041)
+    assert beep_time(sound[2 * RATE :]) == pytest.approx(beep_time(sound[: 2 * RATE]), abs=0.1)
+
+
+def test_a_live_recording_with_no_duration_in_its_header_is_measured(tmp_path):
+    write_media(tmp_path / "a.webm", [ramp(50)])
+    with (
+        av.open(str(tmp_path / "a.webm")) as source,
+        av.open(str(tmp_path / "live.webm"), "w", options={"live": "1"}) as live,
+    ):
+        stream = live.add_stream_from_template(source.streams[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                live.mux(packet)
+    recording = Recording(Clip(tmp_path / "live.webm", 1.0))
+    assert recording.duration == pytest.approx(1.0, abs=0.05)
+    assert (len(decoded(recording)[1]), recording.warnings) == (25, [])
+
+
 def test_avi_with_b_frames_keeps_every_frame_in_order(tmp_path):
     with av.open(str(tmp_path / "a.avi"), "w") as media:
         stream = media.add_stream("libx264", 25, {"x264-params": "b-adapt=0:scenecut=0"}, width=64, height=48)

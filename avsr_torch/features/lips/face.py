@@ -67,7 +67,7 @@ class FaceDetector(nn.Module):
         self.prepare()
         height, width = frame.size
         attempts = []
-        for step in dict.fromkeys(max(min(round(max(height, width) / side), height, width), 1) for side in _SIDES):
+        for step in dict.fromkeys(frame.step_near(max(height, width) / side) for side in _SIDES):
             picture = frame.window(Box(0, 0, width, height), step, self.pretrained.device)
             # The network halves the picture six times.
             padding = (0, max(64 - picture.shape[3], 0), 0, max(64 - picture.shape[2], 0))

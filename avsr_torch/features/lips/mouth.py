@@ -27,6 +27,7 @@ class Mouth:
         valid: whether the mouth was found, [T]. Where it was not, the fields below are zero.
         eyes: [T, 2, 2] in the displayed picture, the eye on its left first.
         crops: float32 RGB in 0..255, [T, 3, 64, 96]: upright, centred on the mouth, 64 pixels to an eye distance.
+            They have one grey channel if that was asked for.
         to_frame: [T, 2, 3], takes a crop's (x, y, 1) to the displayed picture's (x, y).
     """
 
@@ -46,7 +47,7 @@ class Mouth:
         return Mouth(*(torch.cat([getattr(piece, field.name) for piece in pieces]) for field in fields(Mouth)))
 
 
-def cut_mouths(frames: Frames, faces: Tensor, valid: Tensor) -> Mouth:
+def cut_mouths(frames: Frames, faces: Tensor, valid: Tensor, *, grey: bool) -> Mouth:
     """The mouth regions of `faces` [T, 4] (see `face`), on the frames that are `valid`."""
     height, width = frames.size
     x, y = faces[:, 3].real, faces[:, 3].imag
@@ -54,22 +55,21 @@ def cut_mouths(frames: Frames, faces: Tensor, valid: Tensor) -> Mouth:
     faces = faces * valid[:, None]
     poses = mouth_pose_of(faces)
     if valid.all():
-        crops = sample(frames, poses, CROP)
+        crops = sample(frames, poses, CROP, grey=grey)
     else:
-        crops = torch.zeros(len(frames), 3, CROP.height, CROP.width, device=faces.device)
+        crops = torch.zeros(len(frames), 1 if grey else 3, CROP.height, CROP.width, device=faces.device)
         if valid.any():
-            crops[valid] = sample(frames[valid.nonzero()[:, 0].tolist()], poses[valid], CROP)
+            crops[valid] = sample(frames[valid.nonzero()[:, 0].tolist()], poses[valid], CROP, grey=grey)
     across = poses[:, 1] / CROP.density
     columns = torch.stack([across, 1j * across, poses[:, 0] + poses[:, 1] * CROP.corner], 1)
     return Mouth(frames.times, valid, torch.view_as_real(faces[:, :2]), crops, torch.view_as_real(columns).mT)
 
 
-def whole_mouths(frames: Frames, device: torch.device) -> Mouth:
+def whole_mouths(frames: Frames, device: torch.device, *, grey: bool) -> Mouth:
     """Pictures that are mouth regions already, each stretched to a crop. The eyes are where they would usually be."""
     height, width = frames.size
-    pictures = frames.window(
-        Box(0, 0, width, height), max(min(height // CROP.height, width // CROP.width) // 2, 1), device
-    )
+    step = frames.step_near(min(height / CROP.height, width / CROP.width) / 4)
+    pictures = frames.window(Box(0, 0, width, height), step, device, grey=grey)
     crops = F.interpolate(pictures, (CROP.height, CROP.width), mode="bilinear", antialias=True)
     valid = shows_something(crops)
     across, down = width / CROP.width, height / CROP.height

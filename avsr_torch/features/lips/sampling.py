@@ -74,7 +74,7 @@ class View:
         origins, axes = poses.numpy(force=True).T[..., None]
         covered = origins + axes * corners
         left, top, right, bottom = covered.real.min(), covered.imag.min(), covered.real.max(), covered.imag.max()
-        step = max(min(round(float(abs(axes).mean()) / grid.density), height // 2, width // 2), 1)
+        step = frames.step_near(float(abs(axes).mean()) / grid.density)
         (left, right), (top, bottom) = _span(left, right, width, step), _span(top, bottom, height, step)
         self._pixels = frames.window(Box(left, top, right, bottom), step, poses.device, grey=grey)
         # From a pose's four numbers to the 2 x 3 matrix that takes (1, x, y) to the window's coordinates in -1..1.
@@ -97,8 +97,8 @@ def sample(frames: Frames, poses: Tensor, grid: Grid, *, grey: bool = False) -> 
 
 
 def _span(low: float, high: float, size: int, step: int) -> tuple[int, int]:
-    """Whole steps inside 0..size that cover low..high. The start is even, as chroma has half the resolution."""
-    unit = math.lcm(2, step)
+    """Whole steps inside 0..size that cover low..high. They start on a multiple, so that views agree."""
+    unit = max(step, 2)
     start = min(max(math.floor(low) - step, 0), size - step) // unit * unit
     steps = min(math.ceil((high - start) / step) + 1, (size - start) // step)
     return start, start + step * max(steps, 1)

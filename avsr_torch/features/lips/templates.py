@@ -12,7 +12,8 @@ _FACE = Grid(22, 34, 20)
 _ABOVE_NOSE = 0.35  # eye distances from the nose's tip up to the template's centre
 _REACH = 10  # points of _FACE that are searched on every side: half an eye distance
 _SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density)
-_STEPS = 4
+_STEPS = 6
+_CONVERGED = 0.004  # a step, in eye distances, after which another is not worth taking
 _OUTLIER = 0.3  # standard deviations of brightness at which a pixel counts half: blinks, brows, glints
 _SETTLED = 0.01  # eye distances: a last step longer than this means that the fit was still on its way
 
@@ -56,6 +57,8 @@ class Template:
             moved = torch.view_as_complex(step.clamp(-0.2, 0.2).contiguous().view(-1, 2, 2)) + unmoved
             axis = poses[:, 1] / moved[:, 1]
             poses = torch.stack([poses[:, 0] - axis * moved[:, 0], axis], 1)
+            if step.abs().max() < _CONVERGED:
+                break
         correlation = values @ self._values / len(self._values)
         return place(poses, self._shape), correlation * (step.abs().amax(1) < _SETTLED)
 

@@ -40,13 +40,19 @@ class MouthTracker(nn.Module):
             self.locator.prepare()
 
     @torch.no_grad()
-    def track(self, pieces: Iterable[Frames]) -> Iterator[Mouth]:
-        """One video's mouth regions, 25 frames at a time on this module's device, however `pieces` are cut."""
+    def track(self, pieces: Iterable[Frames], *, grey: bool = False) -> Iterator[Mouth]:
+        """One video's mouth regions, 25 frames at a time on this module's device, however `pieces` are cut.
+
+        With `grey` the crops have one channel, which is faster.
+        """
         device = self._placement.device
         follower = None if self.locator is None else _Follower(self.locator, device)
         for block in regroup((pair for piece in pieces for pair in piece.timed()), _BLOCK):
             with torch.autocast(device.type, enabled=False):
-                mouth = whole_mouths(block, device) if follower is None else cut_mouths(block, *follower.follow(block))
+                if follower is None:
+                    mouth = whole_mouths(block, device, grey=grey)
+                else:
+                    mouth = cut_mouths(block, *follower.follow(block), grey=grey)
             yield mouth
 
 
@@ -103,7 +109,7 @@ class _Follower:
 
     def _shows_something(self, frame: Frames) -> bool:
         height, width = frame.size
-        step = max(min(height, width) // 64, 1)
+        step = frame.step_near(min(height, width) / 64)
         return bool(shows_something(frame.window(Box(0, 0, width, height), step, self._device, grey=True)))
 
     def _rank(self, faces: Tensor) -> list[int]:

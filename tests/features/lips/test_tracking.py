@@ -90,11 +90,13 @@ def test_a_mouth_below_the_picture_is_invalid():
     assert not mouth.valid[29:].any()
 
 
-def test_detail_finer_than_the_crop_does_not_alias():
+@pytest.mark.parametrize("period", [2.3, 3.4, 4.7])
+def test_detail_finer_than_a_crop_pixel_is_averaged_out(period):
     pixels = F.interpolate(texture().float(), scale_factor=8, mode="bilinear")
-    stripes = 30 * torch.cos(2 * math.pi * torch.arange(1600) / 4.7)
+    stripes = 30 * torch.cos(2 * math.pi * torch.arange(1600) / period)
     plain, striped = (track(TRACKER, picture.clamp(0, 255).round().byte()) for picture in (pixels, pixels + stripes))
-    assert (plain.crops - striped.crops).abs().mean() < 2.5
+    # A crop pixel is 5 pixels wide here. A mean over that width passes at most 0.22 of a finer wave.
+    assert (plain.crops - striped.crops).abs().mean() < 0.22 * stripes.abs().mean()
 
 
 def test_a_file_is_tracked_like_its_pixels(tmp_path):
@@ -126,6 +128,15 @@ def test_pixel_features_ignore_brightness_and_contrast():
     assert features.shape == (3, Pixels().dim)
     assert (features[0] - features[1]).abs().max() < 0.05
     assert (features[0] - features[2]).abs().mean() > 0.5
+
+
+@pytest.mark.parametrize("tracker", [TRACKER, MouthTracker(None)])
+def test_grey_crops_give_the_same_pixel_features(tracker):
+    pixels = moving(5)[0]
+    pixels[0] = 0
+    colour, grey = (next(tracker.track([Frames(pixels, torch.arange(5))], grey=grey)) for grey in (False, True))
+    assert grey.crops.shape == (5, 1, 64, 96)
+    torch.testing.assert_close(Pixels()(grey), Pixels()(colour), atol=1e-3, rtol=0)
 
 
 def test_autocast_changes_nothing():
