@@ -1,6 +1,7 @@
 defaults:
   - job
   - stages/order
+  - stages/asynchrony
   - audio: mfcc
   - video: appearance
   - face: detector

@@ -87,16 +87,24 @@ class ProductHMM(nn.Module):
             raise ValueError(f"expected scores with one B and T for some of {list(self.reads.values())}, got {shapes}")
         weights = self.weights if self.weighting is None else frame_weights(self.weighting, scores, valid)
         tuples = self.columns if columns is None else self.columns[columns].unsqueeze(1)
-        parts = []
+        known, exponents, read = [], [], []
         for (name, key), width, own in zip(self.reads.items(), self._widths, tuples.unbind(-1), strict=True):
             if key in shapes:
                 if shapes[key][-1] < width:
                     raise ValueError(f"expected at least {width} columns in scores[{key!r}], got {shapes[key]}")
-                weighted = powered(evidence([key], scores, valid)[0][key], weights[name])
-                parts.append(weighted.gather(-1, own.contiguous().expand(*weighted.shape[:-1], -1)))
-        for part in parts[1:]:
-            parts[0] += part
-        return parts[0]
+                known.append(evidence([key], scores, valid)[0][key])
+                exponents.append(weights[name])
+                read.append(own.contiguous())
+        tracked = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in known + exponents)
+        if columns is None and known[0].is_cpu and not tracked and not torch.compiler.is_compiling():
+            from avsr_torch.fusion.product_hmm_cpu import joined  # Numba is imported on first use
+
+            return joined(known, exponents, read)
+        first, *others = (
+            powered(each, exponent).gather(-1, own.expand(*each.shape[:-1], -1))
+            for each, exponent, own in zip(known, exponents, read, strict=True)
+        )
+        return sum(others, first)
 
     def graphs(self, own: Mapping[str, Mapping[str, Graph]] | None = None) -> dict[str, Graph]:
         """Each word's product graph, differentiable in `coupling` and in the streams' graphs, or in `own` instead."""

@@ -50,10 +50,14 @@ class Fusion(nn.Module):
 
     def forward(self, scores: Scores, words: WordModels) -> Tensor:
         """Scores `[B, T, P]` for the engine."""
-        fused = self.rule(scores.scores, scores.valid) * self.scale
+        fused, silence = self.rule(scores.scores, scores.valid), slice(-words.silence_states, None)
+        if not isinstance(self.rule, ProductHMM):
+            fused = fused * self.scale  # a copy, since a rule may return its input
+        elif self.scale != 1:
+            fused *= self.scale
         if words.silence_states:
-            product = isinstance(self.rule, ProductHMM)
-            silence = self.rule.word_columns(SILENCE) if product else slice(-words.silence_states, None)
+            if isinstance(self.rule, ProductHMM):
+                silence = self.rule.word_columns(SILENCE)
             fused[..., silence] += _SILENCE_WITHOUT_EVIDENCE * ~self.informed(scores).unsqueeze(-1)
         return fused
 

@@ -21,6 +21,8 @@ from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript
 
+_FUSED_AT_ONCE = 2_000_000  # scores; on a CPU, more than this leave the cache before the search reads them
+
 
 class Recognizer(nn.Module):
     """A trained recogniser. `avsr train` makes one, and `Recognizer.load` opens it.
@@ -92,8 +94,12 @@ class Recognizer(nn.Module):
     def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
         """The text of each sequence of a batch. It is empty where there is no evidence, or no sentence fits."""
         fusion = fusion.to(self.device)  # it may be a copy that is no part of this module
-        lengths = scores.lengths * fusion.informed(scores).any(1)
-        found = best_words(fusion(scores, self.words), lengths, self.network_of(fusion), self.words)
+        network, informed, found = self.network_of(fusion), fusion.informed(scores), []
+        step = max(_FUSED_AT_ONCE // max(informed.shape[1] * network.graph.num_states, 1), torch.get_num_threads())
+        step = step if self.device.type == "cpu" else len(informed)
+        for rows in (slice(first, first + step) for first in range(0, len(informed), step)):
+            part = scores.rows(rows)
+            found += best_words(fusion(part, self.words), part.lengths * informed[rows].any(1), network, self.words)
         return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
 
     @torch.no_grad()

@@ -16,6 +16,11 @@ class Scores(NamedTuple):
     valid: dict[str, Tensor]  # [B, T]
     lengths: Tensor  # [B]
 
+    def rows(self, rows: slice) -> "Scores":
+        """Some of the batch's sequences."""
+        scores, valid = ({name: tensor[rows] for name, tensor in each.items()} for each in self[:2])
+        return Scores(scores, valid, self.lengths[rows])
+
 
 class Scorer(nn.Module):
     """An emission model for each stream. `derived` maps the name of a concatenated stream to the streams it joins."""

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from itertools import product
 
 import jiwer
+import torch
+from torch import Tensor
 
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch, Corpus, Example
 from avsr_torch.training.passes import Runner, Statistics
 
@@ -33,6 +36,13 @@ def with_audio_weight(fusion: Fusion, weight: float) -> Fusion:
     return Fusion(copy, fusion.scale, fusion.word_penalty)
 
 
+def word_errors(model: Recognizer, batch: Batch, scores: Scores, fusions: Sequence[Fusion]) -> Tensor:
+    """The number of errors that each of `fusions` makes on the batch."""
+    said = [" ".join(example.words) for example in batch.examples]
+    counts = (jiwer.process_words(said, model.decode(scores, fusion)) for fusion in fusions)
+    return torch.tensor([each.substitutions + each.deletions + each.insertions for each in counts])
+
+
 def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner) -> dict[str, float]:
     """Give each fusion the scale and word penalty with the fewest errors, and return the word error rates."""
     candidates = {
@@ -45,19 +55,13 @@ def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runn
 
     def collect(batch: Batch) -> Statistics:
         scores = model.scorer(batch.observations, {name for each in model.fusions.values() for name in each.streams})
-        said = [" ".join(example.words) for example in batch.examples]
-        errors = {}
-        for name, fusions in candidates.items():
-            for index, fusion in enumerate(fusions):
-                counts = jiwer.process_words(said, model.decode(scores, fusion))
-                errors[name, index] = counts.substitutions + counts.deletions + counts.insertions
-        return errors
+        return {name: word_errors(model, batch, scores, fusions) for name, fusions in candidates.items()}
 
     errors = runner.total("balancing on held-out clips", model, corpus.batches(examples, model.streams), collect)
     words = sum(len(example.words) for example in examples)
     rates = {}
     for name, fusions in candidates.items():
-        fewest, index = min((errors[name, index], index) for index in range(len(fusions)))
+        fewest, index = min((count, index) for index, count in enumerate(errors[name].tolist()))
         model.fusions[name].scale, model.fusions[name].word_penalty = fusions[index].scale, fusions[index].word_penalty
         rates[name] = fewest / words
     return rates

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from avsr_torch.fusion import WeightedProduct
 from avsr_torch.hmm import log_likelihood, viterbi
-from avsr_torch.language import Grammar, Lexicon, WordArc
+from avsr_torch.language import Grammar, Lexicon, Network, WordArc
 from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch
 from avsr_torch.training.passes import Statistics
 
@@ -35,28 +36,34 @@ class Aligner:
         self._lexicon = None
 
     def __call__(self, batch: Batch) -> Alignment:
-        model, lengths = self.model, batch.observations.lengths
+        model = self.model
         with torch.enable_grad():
             if self._lexicon is None:
                 log_transitions = model.words.log_transitions.detach().requires_grad_()
                 self._lexicon = log_transitions, model.words.lexicon(log_transitions)
             log_transitions, lexicon = self._lexicon
             network = lexicon.expand_each([transcript_grammar(example.words) for example in batch.examples])
-            with torch.no_grad():
-                scores, valid, _ = model.scorer(batch.observations, self.rule.streams, network.columns)
-                fused = self.rule(scores, valid)
-            fused.requires_grad_()
-            total = (
-                viterbi(fused, network.graph, lengths).score
-                if self.best_path
-                else log_likelihood(fused, network.graph, lengths)
-            )
-            aligned = torch.stack(list(valid.values())).any(0).any(1) & total.isfinite()
-            # A log-likelihood's gradient is the expected counts.
-            occupancy, transitions = torch.autograd.grad(
-                total, [fused, log_transitions], aligned.to(total.dtype), retain_graph=True
-            )
-        return Alignment(occupancy, network.columns, transitions, torch.where(aligned, total.detach(), 0.0))
+        with torch.no_grad():
+            scores = model.scorer(batch.observations, self.rule.streams, network.columns)
+            fused = self.rule(scores.scores, scores.valid)
+        total, occupancy, transitions = expected_counts(fused, scores, network, [log_transitions], self.best_path)
+        return Alignment(occupancy, network.columns, transitions, total)
+
+
+def expected_counts(
+    fused: Tensor, scores: Scores, network: Network, log_weights: Sequence[Tensor], best_path: bool
+) -> tuple[Tensor, ...]:
+    """The log-likelihoods, the occupancy, then the counts for each of `log_weights`, which `network` was built from.
+
+    A clip that has no path, or no valid frame, counts for nothing.
+    """
+    with torch.enable_grad():
+        arguments = fused.requires_grad_(), network.graph, scores.lengths
+        total = viterbi(*arguments).score if best_path else log_likelihood(*arguments)
+        aligned = torch.stack(list(scores.valid.values())).any(0).any(1) & total.isfinite()
+        # A log-likelihood's gradient is the expected counts.
+        counts = torch.autograd.grad(total, [fused, *log_weights], aligned.to(total.dtype), retain_graph=True)
+    return torch.where(aligned, total.detach(), 0.0), *counts
 
 
 class Reestimation:

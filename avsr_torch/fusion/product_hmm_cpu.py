@@ -1,0 +1,45 @@
+"""A product HMM's scores on the CPU, in one pass. Gathers in torch would cost more than the search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from avsr_torch.hmm.kernels.cpu.launch import count_workers, kernel, launch
+from avsr_torch.hmm.kernels.cpu.simd import LANES, take_ticket
+
+_FRAMES_PER_JOB = 32
+
+
+def joined(scores: Sequence[Tensor], weights: Sequence[Tensor | float], columns: Sequence[Tensor]) -> Tensor:
+    """`[B, T, N]`: the sum over streams of `weights` [B, T, 1] times `scores` [B, T, P] at `columns` [N]."""
+    total = scores[0].new_empty(*scores[0].shape[:-1], len(columns[0]))
+    exponents = total.new_empty(*total.shape[:-1], len(weights))
+    for exponent, weight in zip(exponents.split(1, -1), weights, strict=True):
+        exponent[:] = weight
+    rows, exponent_rows, *parts = (
+        each.to(total.dtype).flatten(0, -2).contiguous().numpy(force=True) for each in (total, exponents, *scores)
+    )
+    workers = count_workers(len(rows) // _FRAMES_PER_JOB, rows.size // LANES)
+    launch(_join, workers, tuple(parts), exponent_rows, torch.stack(list(columns)).numpy().astype(np.uint32), rows)
+    return total
+
+
+@kernel
+def _join(
+    worker: int, tickets: np.ndarray, scores: tuple, weights: np.ndarray, columns: np.ndarray, total: np.ndarray
+) -> None:
+    while True:
+        first = take_ticket(tickets) * _FRAMES_PER_JOB
+        if first >= len(total):
+            return
+        for frame in range(first, min(first + _FRAMES_PER_JOB, len(total))):
+            row = total[frame]
+            for column in range(len(row)):
+                row[column] = 0
+            for stream in range(len(scores)):
+                own, read, weight = scores[stream][frame], columns[stream], weights[frame, stream]
+                if weight != 0:  # p ** 0 is 1 even where p is 0
+                    for column in range(len(row)):
+                        row[column] += weight * own[read[column]]

@@ -1,0 +1,80 @@
+"""The stage that adds the fusion "async": a product HMM, with its asynchrony learned and its unused pairs pruned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from avsr_torch.errors import InputError
+from avsr_torch.fusion import ProductHMM
+from avsr_torch.language.lexicon import SILENCE
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.asynchrony_models import OwnModel, start_own_models
+from avsr_torch.training.asynchrony_passes import ProductPasses
+from avsr_torch.training.context import Context
+
+_FIRST_WEIGHT = 0.7
+
+
+@dataclass
+class Asynchrony:
+    """See `conf/stages/asynchrony.yaml`."""
+
+    weights: Mapping[str, float] | None = None
+    max_lag: int | None = 2
+    silence_alone: bool = True
+    learn: bool = True
+    prune: float | None = 0.02
+    own: Mapping[str, Mapping[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_lag is not None and not (type(self.max_lag) is int and self.max_lag >= 0):
+            raise InputError(
+                f"stages.asynchrony.max_lag must be null or a whole number from 0 up, got {self.max_lag!r}"
+            )
+        if self.prune is not None and not (isinstance(self.prune, int | float) and self.prune >= 0):
+            raise InputError(f"stages.asynchrony.prune must be null or a number from 0 up, got {self.prune!r}")
+        if self.weights is not None and not (
+            isinstance(self.weights, Mapping)
+            and len(self.weights) > 1
+            and all(isinstance(weight, int | float) and weight > 0 for weight in self.weights.values())
+        ):
+            raise InputError(f"stages.asynchrony.weights must map two or more streams to over 0, got {self.weights!r}")
+        self._own = {name: OwnModel(**settings) for name, settings in (self.own or {}).items()}
+
+    def __call__(self, context: Context) -> None:
+        model = context.model
+        streams = scored_streams(model)
+        if self.weights is None and len(streams) != 2:
+            return
+        weights = self.weights or dict(zip(streams, (_FIRST_WEIGHT, round(1 - _FIRST_WEIGHT, 6)), strict=True))
+        _check_streams("weights", weights, streams)
+        _check_streams("own", self._own, list(weights))
+        examples = [example for example in context.train if example.usable >= set(weights)]
+        if not examples:
+            raise InputError(f"no training clip has all of {', '.join(weights)}: set stages.asynchrony=null")
+
+        own_words, reads = start_own_models(context, examples, weights, self._own)
+        silence = SILENCE if self.silence_alone and model.words.silence_states else None
+        models = {name: own_words.get(name, model.words) for name in weights}
+        product = ProductHMM(models, weights, self.max_lag, silence, reads=reads)
+        model.fusions["async"] = Fusion(product)  # type: ignore[index]
+        passes = ProductPasses(context, examples, product)
+        if self._own:
+            passes.reestimate({name: own.mixtures for name, own in self._own.items()})
+        if self.learn or self.prune is not None:
+            counts = passes.arc_counts()
+            if self.prune is not None:
+                product.prune(counts, self.prune)
+            if self.learn:
+                product.update(counts)
+
+
+def scored_streams(model: Recognizer) -> list[str]:
+    """The streams that have an emission model."""
+    return [name for name in model.streams if name in model.scorer.emissions]
+
+
+def _check_streams(setting: str, given: Mapping[str, Any], streams: Sequence[str]) -> None:
+    if unknown := [name for name in given if name not in streams]:
+        raise InputError(f"stages.asynchrony.{setting} names {unknown[0]!r}, but the streams are {', '.join(streams)}")

@@ -1,0 +1,101 @@
+"""The stage that maps a blind estimate of the SNR to the stream weight, which Dupont and Luettin only propose."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.data.corruption import WhiteNoise
+from avsr_torch.errors import InputError
+from avsr_torch.features.audio import SoundSource
+from avsr_torch.features.audio.snr import BlindSnr
+from avsr_torch.features.stream import Stream
+from avsr_torch.fusion import FrameWeightedProduct, ProductHMM, SnrWeighting, WeightedProduct
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.asynchrony import scored_streams
+from avsr_torch.training.balance import with_audio_weight, word_errors
+from avsr_torch.training.context import Context
+from avsr_torch.training.corpus import Batch, Corpus
+from avsr_torch.training.passes import Statistics
+
+log = logging.getLogger(__name__)
+
+ESTIMATE = "snr"
+"""The stream that carries the estimate. It has no emission model."""
+
+_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_TIE_BREAK = 1e-3  # errors; of weights that do equally well, those near a straight line win
+
+
+@dataclass
+class SnrMap:
+    """Adds the fusion "snr", and "async_snr" where the model has "async".
+
+    Args:
+        snrs: in dB, of the white noise that is added to the held-out clips. The clean clips count too.
+    """
+
+    snrs: Sequence[float] = (-5, 0, 5, 10, 15, 20, 30)
+
+    def __post_init__(self) -> None:
+        self._conditions = [*((WhiteNoise(snr),) for snr in self.snrs), ()]
+
+    def __call__(self, context: Context) -> None:
+        model, old = context.model, context.corpus
+        streams = sorted(scored_streams(model), key=lambda name: name != "audio")
+        if len(streams) != 2 or streams[0] != "audio" or model.streams["audio"].source.medium != "audio":
+            raise InputError(f"stages.snr needs the recordings' audio and one more stream, got {', '.join(streams)}")
+        dev = {example.utterance: example for example in context.dev if example.usable >= set(streams)}
+        if not dev:
+            raise InputError("stages.snr needs held-out clips that have both streams: give data.dev")
+        cast(nn.ModuleDict, model.streams)[ESTIMATE] = Stream(SoundSource({ESTIMATE: BlindSnr()}))
+        corpus = context.corpus = Corpus(dict(model.streams), old.cache, old.scratch, old.workers, old.seed)
+
+        bases = {"snr": Fusion(WeightedProduct(dict.fromkeys(streams, 0.5)))}
+        if "async" in model.fusions:
+            bases["async_snr"] = model.fusions["async"]
+        candidates = {name: [with_audio_weight(base, weight) for weight in _WEIGHTS] for name, base in bases.items()}
+        names = {ESTIMATE, *(name for base in bases.values() for name in base.streams)}
+
+        def collect(batch: Batch) -> Statistics:
+            scores = model.scorer(batch.observations, names)
+            errors = {name: word_errors(model, batch, scores, fusions) for name, fusions in candidates.items()}
+            return {"errors": errors, "estimates": [scores.scores[ESTIMATE][scores.valid[ESTIMATE]][:, 0].cpu()]}
+
+        noisy = [replace(example, corruptions=noise) for example in dev.values() for noise in self._conditions]
+        noisy = corpus.measure(noisy, context.runner, "adding noise to the held-out clips")
+        totals = {}
+        for index, noise in enumerate(self._conditions):
+            title = f"stream weight: {f'{noise[0].snr:g} dB' if noise else 'clean'}"
+            batches = corpus.batches(noisy[index :: len(self._conditions)], model.streams)
+            total = context.runner.total(title, model, batches, collect)
+            totals[round(float(torch.cat(total["estimates"]).median()), 1)] = total["errors"]
+
+        snrs = sorted(totals)
+        for name, base in bases.items():
+            weights = rising_weights(torch.stack([totals[snr][name] for snr in snrs]), _WEIGHTS)
+            log.info("%s: audio weight %s", name, ", ".join(map("{} at {} dB".format, weights, snrs)))
+            weighting = SnrWeighting(streams, snrs, weights, ESTIMATE)
+            product = isinstance(base.rule, ProductHMM)
+            rule = base.rule.reweighted(weighting=weighting) if product else FrameWeightedProduct(weighting)
+            cast(nn.ModuleDict, model.fusions)[name] = Fusion(rule, base.scale, base.word_penalty)
+
+
+def rising_weights(errors: Tensor, weights: Sequence[float]) -> list[float]:
+    """One of `weights` for each row of `errors` [conditions, weights]: the fewest errors with weights that never fall.
+
+    A held-out set is small, so each count is first averaged with its neighbours'.
+    """
+    padded = nn.functional.pad(errors.double(), (1, 1), "replicate")
+    line = torch.linspace(0.1, 0.7, len(errors))[:, None]
+    costs = (padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]) / 4
+    costs += _TIE_BREAK * (torch.tensor(weights) - line).abs()
+    for row in range(1, len(costs)):
+        costs[row] += costs[row - 1].cummin(0).values
+    chosen = [len(weights) - 1]
+    for row in reversed(range(len(costs))):
+        chosen.append(int(costs[row, : chosen[-1] + 1].argmin()))
+    return [weights[index] for index in chosen[:0:-1]]
