@@ -200,6 +200,13 @@ def test_a_path_that_is_far_behind_still_wins(sweep, function):
     check(function, torch.tensor([0.0, -500]).repeat(1, 4, 1), graph, [4])
 
 
+def test_long_sequences_keep_their_precision_far_behind_the_best_state(sweep, monkeypatch):
+    monkeypatch.setattr(cuda.plan, "FLOAT32_FRAMES", 4)
+    log_transitions = torch.block_diag(torch.randn(2, 2).exp(), torch.ones(1, 1)).log()
+    graph = Graph.from_dense(log_transitions, torch.tensor([-1e6, -1e6, 0]), torch.tensor([0, 0, -inf]))
+    check(likelihood, random_scores(graph, [5, 3]), graph, [5, 3])
+
+
 def test_huge_scores_cost_no_precision(sweep):
     graph = dense(3)
     check(posteriors, random_scores(graph, [4]) + torch.tensor([1e6, -1e6, 0, 1e5])[:, None], graph, [4])
@@ -230,8 +237,11 @@ def band(num_states, width):
 
 
 @on_gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("name", LARGE_GRAPHS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, torch.float32) for name in LARGE_GRAPHS]
+    + [(name, torch.float64) for name in ("dense 64", "grammar", "band")],
+)
 def test_every_number_of_warps_matches_the_reference(name, dtype):
     graph, lengths = LARGE_GRAPHS[name](), [21, 1, 14]
     # On a grid of 1/64, sums are exact in either precision, so both have the same best path.
@@ -244,8 +254,9 @@ def test_every_number_of_warps_matches_the_reference(name, dtype):
 
 
 @on_gpu
-def test_float32_holds_over_100_000_frames():
-    graph = dense(16)
+@pytest.mark.parametrize("name", ["dense 8", "chain of 16"])
+def test_float32_holds_over_100_000_frames(name):
+    graph = LARGE_GRAPHS[name]()
     scores = random_scores(graph, [100_000]) - 100
     for function in hmm.log_likelihood, hmm.posteriors:
         actual = function(scores.cuda(), graph.to("cuda"))

@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import cast
 
 from avsr_torch.hmm.kernels.interface import Backend
@@ -14,5 +15,5 @@ IMPORTING_PROCESS = os.getpid()
 @cache
 def backend_for(device_type: str) -> Backend:
     """Return the back end for tensors on this kind of device. Its compiler is imported only now."""
-    name = {"cpu": "cpu"}.get(device_type, "reference")
+    name = {"cpu": "cpu", "cuda": "cuda" if find_spec("triton") else "reference"}.get(device_type, "reference")
     return cast(Backend, import_module(f"{__name__}.{name}"))

@@ -3,6 +3,9 @@
 A *sweep* runs over one sequence's frames in one direction. At each frame the junctions collect from the states of the
 frame before, the states collect from both (their *entering* scores), and the frame's scores are added. The largest
 sum is then moved into a float64 offset, so the rest stays small however long the sequence is.
+
+The nodes' scores may be float64 where the inputs are float32. Exponentials and logarithms, which are only taken of
+differences, stay in the inputs' type.
 """
 
 from typing import NamedTuple
@@ -35,8 +38,9 @@ class Sweep(NamedTuple):
 
 
 @triton.jit
-def exp(values: tl.tensor) -> tl.tensor:
-    """In float32 this is `tl.exp` without its care for subnormal results, which takes three more instructions."""
+def exp(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Exponentiate in DTYPE. In float32, `tl.exp` would spend three more instructions on subnormal results."""
+    values = values.to(DTYPE)
     return tl.exp2(values * 1.4426950408889634) if values.dtype == tl.float32 else tl.exp(values)
 
 
@@ -74,7 +78,7 @@ def largest(values: tl.tensor) -> tl.tensor:
 def accumulate(top: tl.tensor, total: tl.tensor, terms: tl.tensor) -> tuple:
     """Add exp(terms) to total * exp(top), cell by cell, with one exponential. Also return the factors of both."""
     higher = tl.maximum(top, terms)
-    ratio = exp(tl.minimum(top, terms) - finite(higher))
+    ratio = exp(tl.minimum(top, terms) - finite(higher), total.dtype)
     old, new = tl.where(terms > top, ratio, 1.0), tl.where(terms > top, 1.0, ratio)
     return higher, total * old + new, old, new
 
@@ -83,7 +87,7 @@ def accumulate(top: tl.tensor, total: tl.tensor, terms: tl.tensor) -> tuple:
 def log_sum(tops: tl.tensor, totals: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """Return log(sum(totals * exp(tops))) along an axis."""
     top = finite(tl.max(tops, AXIS, keep_dims=True))
-    return tl.sum(top + tl.log(tl.sum(totals * exp(tops - top), AXIS, keep_dims=True)), AXIS)
+    return tl.sum(top + tl.log(tl.sum(totals * exp(tops - top, totals.dtype), AXIS, keep_dims=True)), AXIS)
 
 
 @triton.jit

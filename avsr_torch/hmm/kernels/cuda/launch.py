@@ -18,7 +18,8 @@ def kernel(function: Callable[..., None]) -> Any:
 def launch(function: Any, grid: tuple[int, ...], first: Tensor, *arguments: object, **constants: object) -> None:
     """Start a kernel on the current stream of its first argument's device."""
     with torch.cuda.device_of(first):
-        function[grid](first, *arguments, **constants)
+        # Threads that hold copies of one sum would fuse different products into it, and so round it differently.
+        function[grid](first, *arguments, **constants, enable_fp_fusion=False)
 
 
 def batch_stride(tensor: Tensor) -> int:

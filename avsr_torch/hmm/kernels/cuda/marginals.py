@@ -27,6 +27,7 @@ def _joint(
 @kernel
 def _normalise(
     history: tl.tensor,
+    log_betas: tl.tensor,
     result: tl.tensor,
     log_sums: tl.tensor,
     log_totals: tl.tensor,
@@ -44,13 +45,14 @@ def _normalise(
     rows = sequence * frames + times
     inside = times < tl.load(lengths + sequence)
     history += rows * num_nodes
+    log_betas += rows * num_states
     result += rows * num_states
 
     tops = tl.full((FRAMES, STATES), -INF, history.dtype.element_ty)
-    totals = tl.full((FRAMES, STATES), 0, tops.dtype)
+    totals = tl.full((FRAMES, STATES), 0, result.dtype.element_ty)
     for first in range(0, num_states, STATES):
         states = first + tl.arange(0, STATES)[None, :]
-        terms = _joint(history, result, states, inside & (states < num_states), SMOOTH)
+        terms = _joint(history, log_betas, states, inside & (states < num_states), SMOOTH)
         tops, totals, _old, _new = accumulate(tops, totals, terms)
     # Both parts of the sum are subtracted in turn, for together they would round to the precision of the larger.
     top = finite(tl.max(tops, 1))[:, None]
@@ -60,24 +62,28 @@ def _normalise(
 
     for first in range(0, num_states, STATES):
         states = first + tl.arange(0, STATES)[None, :]
-        terms = _joint(history, result, states, inside & (states < num_states), SMOOTH) - top - rest
-        tl.debug_barrier()  # the result overwrites the backward scores, which any thread may have been reading
-        tl.store(result + states, exp(terms) if SMOOTH else terms, (times < frames) & (states < num_states))
+        terms = _joint(history, log_betas, states, inside & (states < num_states), SMOOTH) - top - rest
+        if SMOOTH:
+            terms = exp(terms, totals.dtype)
+            tl.debug_barrier()  # the result may overwrite the backward scores, which any thread may have been reading
+        tl.store(result + states, terms, (times < frames) & (states < num_states))
 
 
 def normalise(trellis: Trellis, swept: Swept, smooth: bool) -> tuple[Tensor, Tensor]:
     """Return the log filtered probabilities [B, T, S], or the posteriors; and the log of each frame's sum [B, T].
 
-    The posteriors take the place of `swept.log_betas`.
+    The posteriors take the place of `swept.log_betas` if they have its type.
     """
     (size, frames, num_nodes), num_states = swept.history.shape[1:], trellis.log_initial.shape[1]
-    result = swept.log_betas if smooth else trellis.scores.new_empty(size, frames, num_states)
-    log_sums = result.new_empty(size, frames)
+    in_place = smooth and swept.log_betas.dtype == trellis.scores.dtype
+    result = swept.log_betas if in_place else trellis.scores.new_empty(size, frames, num_states)
+    log_sums = swept.history.new_empty(size, frames)
     states = min(triton.next_power_of_2(num_states), TILE)
     launch(
         _normalise,
         (size * triton.cdiv(frames, TILE // states),),
-        *(swept.history, result, log_sums, swept.log_totals, trellis.lengths, frames, num_states, num_nodes),
+        *(swept.history, swept.log_betas, result, log_sums, swept.log_totals, trellis.lengths),
+        *(frames, num_states, num_nodes),
         FRAMES=TILE // states,
         STATES=states,
         SMOOTH=smooth,
@@ -121,12 +127,13 @@ def _count(
     right = ((sequence + size) * frames + tl.where(heads < num_states, 1, 0)) * num_nodes + heads
 
     crossings = tl.load(lengths + sequence) - 1
-    sums = tl.full((FRAMES, ARCS), 0, log_weights.dtype)
+    sums = tl.full((FRAMES, ARCS), 0, history.dtype.element_ty)
     for first in range(part * FRAMES, crossings, tl.num_programs(1) * FRAMES):
         times = first + tl.arange(0, FRAMES)[:, None].to(tl.int64)
         used, rows = real & (times < crossings), times * num_nodes
         log_taken = tl.load(history + left + rows, used, -INF) + tl.load(history + right + rows, used, -INF)
-        taken = exp(log_taken - tl.load(log_sums + sequence * frames + times, times < crossings, 0.0) + log_weights)
+        log_taken -= tl.load(log_sums + sequence * frames + times, times < crossings, 0.0)
+        taken = exp(log_taken + log_weights, log_weights.dtype)
         if centred_values is not None:
             values = tl.load(value_history + left + rows, used, 0.0) + tl.load(value_history + right + rows, used, 0.0)
             taken = weighted(taken, values + arc_values)
@@ -144,11 +151,11 @@ def count_arcs(trellis: Trellis, swept: Swept, log_sums: Tensor, centred_values:
     """
     (size, frames, num_nodes), num_arcs = swept.history.shape[1:], trellis.source.shape[1]
     if num_arcs == 0:
-        return log_sums.new_empty(size, 0)
+        return trellis.scores.new_empty(size, 0)
     arcs = min(triton.next_power_of_2(num_arcs), TILE // 8)
     programs = size * triton.cdiv(num_arcs, arcs)
     parts = min(triton.cdiv(_PROGRAMS, programs), triton.cdiv(frames, TILE // arcs))
-    counts = log_sums.new_empty(parts, size, num_arcs)
+    counts = trellis.scores.new_empty(parts, size, num_arcs)
     launch(
         _count,
         (programs, parts),

@@ -13,6 +13,9 @@ from triton import next_power_of_2
 RESIDENT_BYTES = 1 << 16
 # How many float32 arcs the streamed sweep takes at a time.
 STREAMED_TILE = 4096
+# In a long chain the states that matter fall hundreds of nats behind the best, and float32 rounds them at every frame.
+# That moves posteriors by about 1e-4 at this length and by up to 1e-2 at four times it, so beyond it nodes are float64.
+FLOAT32_FRAMES = 2048
 
 
 class ArcLists(NamedTuple):

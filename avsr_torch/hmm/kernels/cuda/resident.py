@@ -35,7 +35,7 @@ def _collect(
         slots = tl.max(tl.where(terms == top[None, :], tl.arange(0, DEPTH)[:, None], 0), 0)
         positions = tl.where(top > -INF, positions + slots, -1)
     else:
-        top += tl.log(tl.sum(exp(terms - finite(top)[None, :]), 0))
+        top += tl.log(tl.sum(exp(terms - finite(top)[None, :], log_weights.dtype), 0))
     return top, positions
 
 
@@ -57,7 +57,7 @@ def run_resident(
     if JUNCTIONS > 0:
         junction_table = _load_table(sweep, starts, sweep.num_states, sweep.num_nodes, JUNCTIONS, JUNCTION_DEPTH)
         as_junction = (nodes - sweep.num_states) & (JUNCTIONS - 1)
-    log_nodes = tl.load(sweep.log_start + nodes, is_state, -INF)
+    log_nodes = tl.load(sweep.log_start + nodes, is_state, -INF).to(sweep.log_nodes.dtype.element_ty)
     log_offset = tl.full((), 0, tl.float64)
     spoiled = tl.full((NODES,), 0, tl.int32)
 

@@ -55,7 +55,8 @@ def _collect(
     starts = tl.load(room.schedule + sweep.num_nodes + places, places < end, 0)
     degrees = tl.load(room.schedule + 2 * sweep.num_nodes + places, places < end, 0)
     tops = tl.full(entries.shape, -INF, sweep.log_nodes.dtype.element_ty)
-    totals, sums = tl.full(tops.shape, 0, tops.dtype), tl.full(tops.shape, 0, tops.dtype)
+    totals = tl.full(tops.shape, 0, sweep.scores.dtype.element_ty)
+    sums = tl.full(tops.shape, 0, totals.dtype)
     winners = tl.full(tops.shape, -1, tl.int32)
     for done in range(0, depth, DEPTH):
         slots = done + entries % DEPTH
@@ -82,7 +83,7 @@ def _collect(
     else:
         collected = log_sum(tops, totals.reshape(WIDTH, DEPTH), 1)
         if VALUES:
-            shares = exp(tops - finite(collected)[:, None])
+            shares = exp(tops - finite(collected)[:, None], sums.dtype)
             tl.store(room.node_values + cells, tl.sum(weighted(shares, sums.reshape(WIDTH, DEPTH)), 1), real)
     tl.store(sweep.log_nodes + cells, collected, real)
     return first + WIDTH

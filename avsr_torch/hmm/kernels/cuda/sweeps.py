@@ -40,8 +40,8 @@ def _any_spoils(log_values: tl.tensor, first: tl.tensor, end: tl.tensor, TILE: t
 @triton.jit
 def _finish(sweep: Sweep, log_final: tl.tensor, TILE: tl.constexpr, BEST: tl.constexpr) -> tuple:
     """Apply the final weights. Return the sum over the states; or with BEST the maximum, and its first state."""
-    tops = tl.full((TILE,), -INF, log_final.dtype.element_ty)
-    totals = tl.full((TILE,), 0, tops.dtype)
+    tops = tl.full((TILE,), -INF, sweep.log_nodes.dtype.element_ty)
+    totals = tl.full((TILE,), 0, log_final.dtype.element_ty)
     winners = tl.full((TILE,), 0, tl.int32)
     for first in range(0, sweep.num_states, TILE):
         states = first + tl.arange(0, TILE)
@@ -84,6 +84,7 @@ def _sweeps(
     initial_stride: tl.tensor,
     final_stride: tl.tensor,
     kept: tl.tensor,
+    may_resume: tl.tensor,
     NODES: tl.constexpr,
     DEPTH: tl.constexpr,
     JUNCTIONS: tl.constexpr,
@@ -114,7 +115,7 @@ def _sweeps(
         columns_stride >= 0,
         direction < kept,
         direction == 1,
-        tl.full((), 0, tl.int1) if resumed is None else tl.load(resumed + sequence) != 0,
+        tl.load(resumed + sequence, may_resume != 0, 0) != 0,
     )
     if NODES > 0:
         log_offset, spoiled = run_resident(sweep, starts, NODES, DEPTH, JUNCTIONS, JUNCTION_DEPTH, BEST)
@@ -150,15 +151,16 @@ def run_sweeps(
     (size, frames, num_columns), (num_graphs, num_arcs) = scores.shape, trellis.source.shape
     num_nodes = num_states + trellis.num_junctions
     lists = cached(plan.list_arcs, trellis.source, trellis.target, num_states, trellis.num_junctions)
-    tiling = plan.choose_tiling(lists, num_states, directions, scores.itemsize, may_reside=values is None)
+    dtype = torch.float64 if directions == 2 and frames > plan.FLOAT32_FRAMES else scores.dtype
+    tiling = plan.choose_tiling(lists, num_states, directions, dtype.itemsize, may_reside=values is None)
     log_weights = plan.in_position(lists, trellis.log_arcs, directions)
 
     unused = scores.new_empty(0)
-    log_nodes = scores.new_empty(directions, size, 4 if values else 2, num_nodes)
+    log_nodes = scores.new_empty(directions, size, 4 if values else 2, num_nodes, dtype=dtype)
     swept = Swept(
         log_totals=scores.new_empty(size, dtype=torch.float64),
-        history=scores.new_empty(kept, size, frames, num_nodes, dtype=torch.int32 if best else None),
-        log_betas=scores.new_empty(size, frames, num_states) if directions == 2 else unused,
+        history=scores.new_empty(kept, size, frames, num_nodes, dtype=torch.int32 if best else dtype),
+        log_betas=log_nodes.new_empty(size, frames, num_states) if directions == 2 else unused,
         log_last=log_nodes[0, :, 0, :num_states],
         last_states=trellis.lengths.new_empty(size) if best else unused,
         value_history=scores.new_empty(2, size, frames, num_nodes) if values else unused,
@@ -169,7 +171,7 @@ def run_sweeps(
         (size, directions),
         scores,
         trellis.lengths,
-        trellis.resumed,
+        unused.view(torch.bool) if trellis.resumed is None else trellis.resumed,
         trellis.lengths if trellis.columns is None else trellis.columns,  # unread if the stride below is -1
         trellis.log_initial,
         trellis.log_final,
@@ -189,6 +191,7 @@ def run_sweeps(
         batch_stride(trellis.log_initial),
         batch_stride(trellis.log_final),
         kept,
+        int(trellis.resumed is not None),
         **tiling._asdict(),
         BEST=best,
         VALUES=values is not None,
