@@ -2,5 +2,7 @@
 
 from avsr_torch.emissions.categorical import Categorical
 from avsr_torch.emissions.gaussian import GaussianMixture
+from avsr_torch.emissions.neural import NeuralEmissions
+from avsr_torch.emissions.neural_networks import PictureNetwork, TemporalNetwork
 
-__all__ = ["Categorical", "GaussianMixture"]
+__all__ = ["Categorical", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"]

@@ -43,6 +43,8 @@ class Shuffled(Batches):
     """Calls `load` on lists of `size` items of similar `lengths`, which are drawn anew in each epoch."""
 
     def __init__(self, items: Sequence[Any], lengths: Sequence[int], size: int, load: Callable[[Any], Any]) -> None:
+        if type(size) is not int or size < 1:
+            raise InputError(f"the batch size must be a whole number from 1 up, got {size!r}")
         self._items, self._draw = items, _Draw(lengths, size)
         super().__init__(range(len(self._draw)), load)
 

@@ -1,0 +1,11 @@
+# @package _global_
+# Gaussian mixtures align the clips, and then a network takes their place in each stream.
+defaults:
+  - gmm@model
+  - /stages/networks
+  - _self_
+
+model:
+  concatenate: false
+stages:
+  sequence: null

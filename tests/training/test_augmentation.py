@@ -1,0 +1,65 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from avsr_torch.features.audio import LogMel, SoundSource
+from avsr_torch.features.lips import Pixels
+from avsr_torch.features.network_stream import NetworkStream
+from avsr_torch.features.signal import Signal, clock
+from avsr_torch.training.augmentation import Babble, Blur, Bursts, Drop, Echo, Noise, Shift
+
+SOUND = NetworkStream(SoundSource({"log_mel": LogMel()}), (3, 1), stack=True)
+
+
+def picture_stream():
+    source = nn.Module()
+    source.measures, source.dims = {"pixels": Pixels(8, 12)}, {"pixels": 96}
+    return NetworkStream(source, (3, 1))
+
+
+def signal(values):
+    return Signal(values, clock(len(values), "cpu"), torch.ones(len(values), dtype=torch.bool))
+
+
+def sounds():
+    torch.manual_seed(0)
+    half_muted = torch.cat([torch.zeros(16000), torch.randn(4000)])
+    return [signal(LogMel()(sound)) for sound in (torch.randn(16000), half_muted, torch.randn(50))]
+
+
+@pytest.mark.parametrize(
+    "augment",
+    [Noise(1, (-20, 20)), Bursts(1, (-20, 0)), Babble(1, (0, 9)), Echo(1, (0.2, 0.8)), Blur(1, 0.3), Shift(1, 0.1)],
+)
+def test_damage_is_finite_new_each_time_and_leaves_its_input_alone(augment):
+    stream, clips = SOUND, sounds()
+    if isinstance(augment, Blur | Shift):
+        stream, clips = picture_stream(), [signal(each) for each in (torch.randn(9, 96), torch.zeros(1, 96))]
+    before = [clip.values.clone() for clip in clips]
+    first, second = augment(clips, stream), augment(clips, stream)
+    assert not torch.equal(first[0].values, second[0].values)
+    for clip, damaged, values in zip(clips, first, before, strict=True):
+        assert damaged.values.shape == values.shape and damaged.values.isfinite().all()
+        assert torch.equal(clip.values, values)
+
+
+@pytest.mark.parametrize("kind", [Noise, Babble])
+def test_noise_has_the_power_that_the_snr_says(kind):
+    clips = sounds()
+    noisy = kind(1, (-10, -10))(clips, SOUND)[0]
+    assert math.exp(noisy.values.logsumexp((0, 1)) - clips[0].values.logsumexp((0, 1))) == pytest.approx(11, rel=0.03)
+
+
+def test_echo_only_follows_a_sound():
+    values = torch.full((60, 40), -20.0)
+    values[30] = 0
+    (echoed,) = Echo(1, (0.3, 0.3))([signal(values)], SOUND)
+    assert echoed.values[:30].max() < -17 and echoed.values[31:35].min() > -10
+
+
+def test_dropped_stretches_have_no_features():
+    (clip,) = Drop(rate=3, seconds=0.4)(sounds()[:1], SOUND)
+    features = SOUND(clip)
+    assert 0 < features.valid.sum() < 200 and not features.values[~features.valid].any()
