@@ -15,7 +15,8 @@ class LipSource(nn.Module):
     """Tracks the mouth and joins `measures`, piece by piece, so that no more than one piece of video is in memory.
 
     A measure is a module with an attribute `dim` that maps a `Mouth` to `[T, dim]`. One whose attribute
-    `needs_contours` is true is also given what `contours` found.
+    `needs_contours` is true is also given what `contours` found. If every measure's `needs_colour` is false, crops
+    are grey, which is faster.
     """
 
     medium = "video"
@@ -28,6 +29,7 @@ class LipSource(nn.Module):
         self._on_contours = {name for name, measure in measures.items() if getattr(measure, "needs_contours", False)}
         if self._on_contours and contours is None:
             raise ValueError(f"the measures {sorted(self._on_contours)} need `contours`, which is None")
+        self._grey = contours is None and not any(getattr(each, "needs_colour", True) for each in measures.values())
 
     def prepare(self) -> None:
         """Fetch the face detector's pretrained weights."""
@@ -35,7 +37,7 @@ class LipSource(nn.Module):
 
     def forward(self, recording: Recording) -> Signal:
         pieces = []
-        for mouth in self.tracker.track(recording.frames() if recording.has_video else []):
+        for mouth in self.tracker.track(recording.frames() if recording.has_video else [], grey=self._grey):
             lips = None if self.contours is None else self.contours(mouth)
             parts = [
                 measure(mouth, lips) if name in self._on_contours else measure(mouth)
