@@ -29,6 +29,8 @@ def checked_lengths(name: str, frames: Tensor, graph: Graph, lengths: Lengths) -
 
 def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
     """Check the arguments, give every arc its weight, and cast to float32 unless the scores are float64."""
+    if not isinstance(graph, Graph):
+        raise ValueError(f"graph must be a Graph, got {type(graph).__name__}: see Graph.from_dense")
     structure = graph.structure
     check_floating("scores", scores)
     check_shape("scores", scores, ("B", "T", structure.num_states if structure.columns is None else "P"))

@@ -31,60 +31,58 @@ def _scale(grad: Tensor, log_total: Tensor, like: Tensor) -> Tensor:
 
 
 def _last_frames(trellis: Trellis) -> Tensor:
-    scores = trellis.scores
-    return (trellis.lengths.to(scores.device, non_blocking=True) - 1).clamp(0, scores.shape[1] - 1)[:, None]
+    """Return each sequence's last frame [B, 1]; or [B, 0] if there are no frames."""
+    frames, lengths = trellis.scores.shape[1], trellis.lengths.to(trellis.scores.device, non_blocking=True)
+    return (lengths - 1).clamp(0, frames - 1)[:, None][:, :frames]
+
+
+def _without(ignored: Tensor, gradient: Tensor) -> Tensor:
+    """Zero the `ignored` [B, 1] sequences. Where looking costs no wait, and none is, that saves a pass."""
+    if type(ignored) is Tensor and ignored.is_cpu and not ignored.any():  # tracing uses subclasses
+        return gradient
+    return gradient.masked_fill(ignored[..., None] if gradient.ndim == 3 else ignored, 0)
 
 
 def _forward_backward_gradients(
     ctx: Any, grad_total: Tensor | None, grad_posteriors: Tensor | None, grad_counts: Tensor | None
 ) -> Gradients:
+    """The log-likelihood's gradient is the posteriors and the counts, and theirs is a covariance."""
     trellis, (log_total, posteriors, counts) = _restore(ctx)
     scores, columns = trellis.scores, trellis.columns
-    size, frames, num_states = posteriors.shape
     for_scores, for_arcs, for_initial, for_final = ctx.needs_input_grad[:4]
     gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
     if grad_total is None and grad_posteriors is None and grad_counts is None:
         return tuple(gradients)
 
-    # The log-likelihood's gradient is the posteriors and the counts; theirs is a covariance.
-    scale = torch.zeros_like(log_total) if grad_total is None else grad_total
-    scale = _scale(scale, log_total, scores)
-    ignored = (scale == 0) & log_total.isnan()[:, None]  # a spoiled sequence that the loss leaves out
-    of_arcs = counts * scale
-    if grad_posteriors is None and grad_counts is None:
-        of_states, state_scale = posteriors, scale
-    else:
+    scale = _scale(torch.zeros_like(log_total) if grad_total is None else grad_total, log_total, scores)
+    ignored = (scale == 0) & log_total.isnan()[:, None]  # spoiled, but left out of the loss: its NaN must not spread
+    of_states, of_arcs = posteriors, counts
+    if grad_posteriors is not None or grad_counts is not None:
         state_values = torch.zeros_like(posteriors) if grad_posteriors is None else grad_posteriors
-        arc_values = grad_counts if for_arcs else None
-        if arc_values is None:
-            arc_values = scores.new_zeros(size, trellis.source.shape[1])
-        of_states, arc_covariances = ops.covariances(*trellis, state_values, arc_values)
+        counted = grad_counts is not None and counts.shape[1] > 0
+        arc_values = grad_counts if counted else scores.new_zeros(scores.shape[0], trellis.source.shape[1])
+        of_states, of_arcs = ops.covariances(*trellis, state_values, arc_values)
         if grad_total is not None:
             of_states = of_states + posteriors * scale[..., None]
-        of_arcs = of_arcs + arc_covariances if counts.numel() else arc_covariances
+            of_arcs = of_arcs + counts * scale if for_arcs else of_arcs
         ignored = ignored & (state_values == 0).flatten(1).all(1, keepdim=True)
-        state_scale = torch.ones_like(scale)
+        scale = torch.ones_like(scale)
 
-    def of_weights(gradient: Tensor, weights: Tensor) -> Tensor:
-        return gradient.masked_fill(ignored, 0).sum_to_size(weights.shape)
+    def of_weights(unscaled: Tensor, weights: Tensor) -> Tensor:
+        return _without(ignored, unscaled * scale).sum_to_size(weights.shape)
 
-    if for_scores:
-        if columns is None:
-            of_scores = of_states * state_scale[..., None]
-        else:
-            of_scores = torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
-            of_scores = of_scores.mul_(state_scale[..., None])
-        # Only here, for the pass over the whole gradient is wasted on sound input, and the CPU can tell at no cost.
-        if torch.compiler.is_compiling() or type(ignored) is not Tensor or not ignored.is_cpu or ignored.any():
-            of_scores = of_scores.masked_fill(ignored[..., None], 0)
-        gradients[0] = of_scores
+    if for_scores and columns is None:
+        gradients[0] = _without(ignored, of_states * scale[..., None])
+    elif for_scores:
+        of_columns = torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
+        gradients[0] = _without(ignored, of_columns.mul_(scale[..., None]))
     if for_arcs:
         gradients[1] = of_weights(of_arcs, trellis.log_arcs)
     if for_initial:
-        gradients[2] = of_weights(of_states[:, :1].sum(1) * state_scale, trellis.log_initial)
+        gradients[2] = of_weights(of_states[:, :1].sum(1), trellis.log_initial)
     if for_final:
-        last = _last_frames(trellis)[:, :frames, None].expand(-1, -1, num_states)
-        gradients[3] = of_weights(of_states.gather(1, last).sum(1) * state_scale, trellis.log_final)
+        last = _last_frames(trellis)[..., None].expand(-1, -1, of_states.shape[2])
+        gradients[3] = of_weights(of_states.gather(1, last).sum(1), trellis.log_final)
     return tuple(gradients)
 
 
@@ -112,7 +110,7 @@ def _viterbi_gradients(ctx: Any, grad_score: Tensor | None, *_: None) -> Gradien
     if ctx.needs_input_grad[2]:
         gradients[2] = tally(states[:, :1], trellis.log_initial)
     if ctx.needs_input_grad[3]:
-        gradients[3] = tally(states.gather(1, _last_frames(trellis)[:, : states.shape[1]]), trellis.log_final)
+        gradients[3] = tally(states.gather(1, _last_frames(trellis)), trellis.log_final)
     return tuple(gradients)
 
 

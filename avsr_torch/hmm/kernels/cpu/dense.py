@@ -7,6 +7,8 @@ can have been dropped is below their rounding error.
 
 from math import inf
 
+import numpy as np
+
 from avsr_torch.hmm.kernels.cpu.launch import inlined
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
@@ -78,18 +80,79 @@ def scale_row(route: Route, row: Pointer, top: Vector, plain: Pointer) -> None:
 
 
 @inlined
-def _add_slot(route: Route, plain: Pointer, block: int, slot: int, total: Vector) -> Vector:
-    return multiply_add(load_tails(plain, route, block, slot), load(_weight(route, slot)), total)
+def _add_slot(route: Route, plain: Pointer, diagonal: int, slot: int, total: Vector) -> Vector:
+    return multiply_add(load_tails(plain, route, diagonal, slot), load(_weight(route, slot)), total)
 
 
 @inlined
-def _add_slot_for_team(route: Route, plain: Pointer, stride: int, block: int, slot: int, totals: Four) -> Four:
+def _team_tails(route: Route, plain: Pointer, stride: int, diagonal: int, slot: int) -> Four:
     return (
-        _add_slot(route, plain, block, slot, totals[0]),
-        _add_slot(route, plain + stride, block, slot, totals[1]),
-        _add_slot(route, plain + 2 * stride, block, slot, totals[2]),
-        _add_slot(route, plain + 3 * stride, block, slot, totals[3]),
+        load_tails(plain, route, diagonal, slot),
+        load_tails(plain + stride, route, diagonal, slot),
+        load_tails(plain + 2 * stride, route, diagonal, slot),
+        load_tails(plain + 3 * stride, route, diagonal, slot),
     )
+
+
+@inlined
+def _add_for_team(route: Route, tails: Four, slot: int, totals: Four) -> Four:
+    weight = load(_weight(route, slot))
+    return (
+        multiply_add(tails[0], weight, totals[0]),
+        multiply_add(tails[1], weight, totals[1]),
+        multiply_add(tails[2], weight, totals[2]),
+        multiply_add(tails[3], weight, totals[3]),
+    )
+
+
+@inlined
+def _store_for_team(sums: Pointer, stride: int, totals: Four) -> None:
+    store(sums, totals[0])
+    store(sums + stride, totals[1])
+    store(sums + 2 * stride, totals[2])
+    store(sums + 3 * stride, totals[3])
+
+
+@inlined
+def _multiply_block(
+    route: Route, plain: Pointer, sums: Pointer, stride: int, members: int, block: int, diagonal: int
+) -> None:
+    # Several sums are kept going at once, since each addition waits for the one before.
+    slot, end, out = route.starts[block], route.starts[block + 1], sums + block * LANES
+    a = b = c = d = full(plain, 0.0)
+    if members == 1:
+        while slot + 4 <= end:
+            a, b = _add_slot(route, plain, diagonal, slot, a), _add_slot(route, plain, diagonal, slot + 1, b)
+            c, d = _add_slot(route, plain, diagonal, slot + 2, c), _add_slot(route, plain, diagonal, slot + 3, d)
+            slot += 4
+        for rest in range(slot, end):
+            a = _add_slot(route, plain, diagonal, rest, a)
+        store(out, (a + b) + (c + d))
+        return
+    even = odd = a, b, c, d
+    while slot + 2 <= end:
+        even = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot), slot, even)
+        odd = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot + 1), slot + 1, odd)
+        slot += 2
+    if slot < end:
+        even = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot), slot, even)
+    _store_for_team(out, stride, (even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]))
+
+
+@inlined
+def _multiply_twins(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
+    """Do a block and the next, which read the same tails, for a team. That takes fewer loads than multiplications."""
+    zero, broadcast = full(plain, 0.0), np.uint8(0)
+    first = second = zero, zero, zero, zero
+    start, end = route.starts[block], route.starts[block + 1]
+    for slot in range(start, end):
+        tails = _team_tails(route, plain, stride, broadcast, slot)
+        first, second = (
+            _add_for_team(route, tails, slot, first),
+            _add_for_team(route, tails, slot + end - start, second),
+        )
+    _store_for_team(sums + block * LANES, stride, first)
+    _store_for_team(sums + (block + 1) * LANES, stride, second)
 
 
 @inlined
@@ -97,33 +160,16 @@ def multiply(route: Route, plain: Pointer, sums: Pointer, stride: int, members: 
     """Multiply the scaled rows of a team, which lie `stride` apart with zeros on either side, by the scaled weights.
 
     Going through the blocks in `reverse` every other frame starts with the weights that are still in the cache.
-    Several sums are kept going at once, since each addition waits for the one before.
     """
-    zero = full(plain, 0.0)
-    for turn in range(route.blocks):
-        block = route.blocks - 1 - turn if reverse else turn
-        slot, end, out = route.starts[block], route.starts[block + 1], sums + block * LANES
-        a = b = c = d = zero
-        even = odd = a, b, c, d
-        if members == 1:
-            while slot + 4 <= end:
-                a, b = _add_slot(route, plain, block, slot, a), _add_slot(route, plain, block, slot + 1, b)
-                c, d = _add_slot(route, plain, block, slot + 2, c), _add_slot(route, plain, block, slot + 3, d)
-                slot += 4
-            for rest in range(slot, end):
-                a = _add_slot(route, plain, block, rest, a)
-            store(out, (a + b) + (c + d))
+    paired = route.blocks // 2 * 2 if route.complete and members > 1 else 0
+    for block in range(0, paired, 2):
+        _multiply_twins(route, plain, sums, stride, paired - 2 - block if reverse else block)
+    for turn in range(paired, route.blocks):
+        block = route.blocks - 1 - (turn - paired) if reverse else turn
+        if route.diagonal[block]:  # decided here, once, and not in the innermost loop
+            _multiply_block(route, plain, sums, stride, members, block, np.uint8(1))
         else:
-            while slot + 2 <= end:
-                even = _add_slot_for_team(route, plain, stride, block, slot, even)
-                odd = _add_slot_for_team(route, plain, stride, block, slot + 1, odd)
-                slot += 2
-            if slot < end:
-                even = _add_slot_for_team(route, plain, stride, block, slot, even)
-            store(out, even[0] + odd[0])
-            store(out + stride, even[1] + odd[1])
-            store(out + 2 * stride, even[2] + odd[2])
-            store(out + 3 * stride, even[3] + odd[3])
+            _multiply_block(route, plain, sums, stride, members, block, np.uint8(0))
 
 
 @inlined
@@ -136,6 +182,6 @@ def tally_arcs(route: Route, recent: Pointer, stride: int, frames: int, tallies:
         for slot in range(route.starts[block], route.starts[block + 1]):
             total, tally = full(recent, 0.0), tallies + slot * LANES
             for at in range(0, frames * stride, stride):
-                tails = load_tails(recent + at + route.blocks * LANES, route, block, slot)
+                tails = load_tails(recent + at + route.blocks * LANES, route, route.diagonal[block], slot)
                 total = multiply_add(load(recent + at + block * LANES), tails, total)
             store(tally, multiply_add(total, load(_weight(route, slot)), load(tally)))

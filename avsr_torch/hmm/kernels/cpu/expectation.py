@@ -75,7 +75,7 @@ def _carry(route: Route, row: Pointer, of_slots: Pointer, left: Pointer, right: 
         mantissa, exponent = steps.sum_terms(route, row, block)
         total = full(row, 0.0)
         for slot in range(route.starts[block], route.starts[block + 1]):
-            value = load_tails(left, route, block, slot) + load(of_slots + slot * LANES)
+            value = load_tails(left, route, route.diagonal[block], slot) + load(of_slots + slot * LANES)
             total = total + _weigh(steps.share_of(route, row, block, slot, exponent), value)
         store((right if block < route.state_blocks else left) + block * LANES, total / mantissa)
 
@@ -137,7 +137,11 @@ def _sweep_futures(
             reciprocal, exponent = steps.sums_of(route, later, beta, block)
             factor, before = load(desk.products + block * LANES) / total * reciprocal, load(past + block * LANES) - mean
             for slot in range(route.starts[block], route.starts[block + 1]):
-                value = before + load(of_slots + slot * LANES) + load_tails(later_future, route, block, slot)
+                value = (
+                    before
+                    + load(of_slots + slot * LANES)
+                    + load_tails(later_future, route, route.diagonal[block], slot)
+                )
                 taken, tally = factor * steps.share_of(route, later, block, slot, exponent), desk.tallies + slot * LANES
                 store(tally, load(tally) + _weigh(taken, value))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
+from avsr_torch.hmm.kernels.cpu.room import size_team
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -19,13 +20,16 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     lane_sum,
     load,
     maximum,
+    prefetch,
     row_of,
     store,
     where,
 )
 from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
+    Frames,
     Route,
+    Team,
     fill,
     frames_of,
     load_scores,
@@ -34,15 +38,25 @@ from avsr_torch.hmm.kernels.cpu.views import (
     next_team,
     route_of,
 )
-from avsr_torch.hmm.kernels.cpu.wide import or_zero
+from avsr_torch.hmm.kernels.cpu.wide import LOWEST
 
 
 class Room(NamedTuple):
-    """Working memory for each worker."""
+    """Working memory for teams, as in `room.Room`. The arrays have a row for each worker."""
 
-    rows: np.ndarray  # two rows that take turns
+    desks: np.ndarray
+    pointers: np.ndarray  # int32
+    offsets: np.ndarray  # float64: for each member, the sum of the shifts so far
     weights: np.ndarray  # a vector for each slot
-    pointers: np.ndarray  # int32: a row for each frame
+    frames: int
+    team: int
+
+
+class _Desk(NamedTuple):
+    top: Pointer  # one vector: each lane's best score in the latest row
+    check: Pointer  # one vector, as in `steps`
+    rows: Pointer  # two that take turns
+    pointers: Pointer  # a row for each frame
 
 
 class Results(NamedTuple):
@@ -67,8 +81,22 @@ class _Pointers(NamedTuple):
 
 
 def make_room(batch: Batch, workers: int, plan: Plan) -> Room:
-    rows, weights = (allocate_vectors(workers, count, batch.scores.dtype) for count in (2 * plan.blocks, plan.slots))
-    return Room(rows, weights, allocate_vectors(workers, batch.scores.shape[1] * plan.blocks, np.int32))
+    team, frames, dtype = size_team(batch, workers, plan.blocks == 1), batch.scores.shape[1], batch.scores.dtype
+    return Room(
+        allocate_vectors(workers, team * (2 + 2 * plan.blocks), dtype),
+        allocate_vectors(workers, team * frames * plan.blocks, np.int32),
+        allocate_vectors(workers, 1, np.float64),
+        allocate_vectors(workers, plan.slots, dtype),
+        frames,
+        team,
+    )
+
+
+@inlined
+def _desk_of(room: Room, worker: int, member: int, route: Route) -> _Desk:
+    top = row_of(room.desks, worker) + member * (2 + 2 * route.blocks) * LANES
+    pointers = row_of(room.pointers, worker) + member * room.frames * route.blocks * LANES
+    return _Desk(top, top + LANES, top + 2 * LANES, pointers)
 
 
 @inlined
@@ -82,11 +110,10 @@ def _load_weights(route: Route, log_arcs: Pointer) -> Vector:
 
 
 @inlined
-def _best_arcs(route: Route, row: Pointer, block: int, pointers: Pointer) -> Vector:
-    """Store the best arc into each of a block's nodes, and return its score."""
+def _best_slots(route: Route, row: Pointer, block: int, pointers: Pointer, diagonal: int) -> Vector:
     best, arcs = full(row, -inf), full(pointers, -1)
     for slot in range(route.starts[block], route.starts[block + 1]):
-        term = load_tails(row, route, block, slot) + load(route.weights + slot * LANES)
+        term = load_tails(row, route, diagonal, slot) + load(route.weights + slot * LANES)
         arcs = where(term > best, load(route.arcs + slot * LANES), arcs)
         best = maximum(term, best)
     store(pointers + block * LANES, arcs)
@@ -94,46 +121,72 @@ def _best_arcs(route: Route, row: Pointer, block: int, pointers: Pointer) -> Vec
 
 
 @inlined
-def _sweep(
-    batch: Batch, sequence: int, length: int, route: Route, check: Vector, room: Room, worker: int
-) -> tuple[Pointer, float]:
-    """Fill in the pointers. Return the last row and its offset, which is NaN for a spoiled sequence."""
-    frames, width = frames_of(batch, sequence), route.blocks * LANES
-    row, left = row_of(room.rows, worker), row_of(room.rows, worker) + width
-    for at in range(0, route.state_blocks * LANES, LANES):
-        store(row + at, load_states(row_of(batch.log_initial, sequence), frames.num_states, at))
-        check = check + load(row + at) + load_states(row_of(batch.log_final, sequence), frames.num_states, at)
-    fill(row_of(room.pointers, worker), width, -1)
-    resumed = row_of(batch.resumed, sequence)[0] != 0
-    shift, offset = full(row, 0.0), 0.0
-    for t in range(length):
-        row, left, pointers, crossed = left, row, row_of(room.pointers, worker) + t * width, t > 0 or resumed
-        if crossed:
-            for block in range(route.state_blocks, route.blocks):
-                store(left + block * LANES, _best_arcs(route, left, block, pointers))
-        top = full(row, -inf)
-        for block in range(route.state_blocks):
-            scores = load_scores(frames, t, block * LANES)
-            best = _best_arcs(route, left, block, pointers) if crossed else load(left + block * LANES)
-            best = (best - shift) + scores
-            store(row + block * LANES, best)
-            top, check = maximum(best, top), check + scores
-        offset += first_lane(shift)
-        shift = or_zero(lane_maximum(top))
-    return row, nan if isnan(first_lane(lane_sum(check))) else offset
+def _best_arcs(route: Route, row: Pointer, block: int, pointers: Pointer) -> Vector:
+    """Store the best arc into each of a block's nodes, and return its score."""
+    if route.diagonal[block]:  # decided here, once, and not in the innermost loop
+        return _best_slots(route, row, block, pointers, np.uint8(1))
+    return _best_slots(route, row, block, pointers, np.uint8(0))
+
+
+@inlined
+def _row_at(desk: _Desk, route: Route, t: int) -> Pointer:
+    return desk.rows + (t & 1) * route.blocks * LANES
+
+
+@inlined
+def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -> float:
+    """Fill in frame t's row, and its pointers if a frame boundary is `crossed` to reach it. Return its shift."""
+    left, row, pointers = _row_at(desk, route, t - 1), _row_at(desk, route, t), desk.pointers + t * route.blocks * LANES
+    shift, check, top = lane_maximum(load(desk.top)), load(desk.check), full(row, LOWEST)
+    for block in range(route.state_blocks, route.blocks if crossed else 0):
+        store(left + block * LANES, _best_arcs(route, left, block, pointers))
+    for block in range(route.state_blocks):
+        scores = load_scores(frames, t, block * LANES)
+        best = _best_arcs(route, left, block, pointers) if crossed else load(left + block * LANES)
+        best = (best - shift) + scores
+        store(row + block * LANES, best)
+        top, check = maximum(best, top), check + scores
+    store(desk.top, top)
+    store(desk.check, check)
+    return first_lane(shift)
+
+
+@inlined
+def _sweep(batch: Batch, team: Team, route: Route, check: Vector, room: Room, worker: int) -> None:
+    num_states, offsets = batch.log_initial.shape[1], row_of(room.offsets, worker)
+    for member in range(team.size):
+        sequence, desk, own_check = team.sequences[member], _desk_of(room, worker, member, route), check
+        for at in range(0, route.state_blocks * LANES, LANES):
+            log_initial = load_states(row_of(batch.log_initial, sequence), num_states, at)
+            store(_row_at(desk, route, np.int64(-1)) + at, log_initial)
+            own_check = own_check + log_initial + load_states(row_of(batch.log_final, sequence), num_states, at)
+        store(desk.top, full(check, 0.0))
+        store(desk.check, own_check)
+        fill(desk.pointers, route.blocks * LANES, -1)
+        offsets[member] = 0
+
+    members = team.size
+    for t in range(team.lengths[0]):
+        while t >= team.lengths[members - 1]:
+            members -= 1
+        for member in range(members):
+            sequence, desk = team.sequences[member], _desk_of(room, worker, member, route)
+            crossed = t > 0 or row_of(batch.resumed, sequence)[0] != 0
+            offsets[member] += _advance(frames_of(batch, sequence), route, desk, t, crossed)
 
 
 @inlined
 def _step_back(pointers: _Pointers, t: int, place: int) -> tuple[int, int]:
     """Return the arc into the node at a place in frame t's row, and the node that it comes from; or -1 twice."""
     arc = np.int64(pointers.rows[t * pointers.width + place])
-    return (arc, pointers.source[arc]) if 0 <= arc < pointers.num_arcs else (-1, -1)
+    return (arc, pointers.source[arc]) if np.uint64(arc) < np.uint64(pointers.num_arcs) else (-1, -1)
 
 
 @inlined
 def _trace(pointers: _Pointers, state: int, length: int, frames: int, states: Pointer, arcs: Pointer) -> None:
     t = length - 1
     while t >= 0 and 0 <= state < pointers.num_states:
+        prefetch(pointers.rows + (t - 8) * pointers.width + state)
         states[t], arcs[2 * t] = state, -1
         arcs[2 * t + 1], state = _step_back(pointers, t, state)
         if state >= pointers.num_states:
@@ -156,40 +209,46 @@ def _export(pointers: _Pointers, length: int, frames: int, num_nodes: int, backp
     fill(backpointers + length * num_nodes, (frames - length) * num_nodes, -1)
 
 
+@inlined
+def _finish(
+    batch: Batch, sequence: int, length: int, row: Pointer, offset: float, pointers: _Pointers, results: Results
+) -> None:
+    """Write a sequence's results, from its last row and an offset that is NaN if it is spoiled."""
+    frames, whole = batch.scores.shape[1], results.states.shape[1] > 0
+    best, last_state, log_final = -inf, -1, row_of(batch.log_final, sequence)
+    for state in range(pointers.num_states):
+        score = np.float64(row[state]) + (log_final[state] if whole else 0.0)
+        if score > best:
+            best, last_state = score, state
+    results.log_totals[sequence] = offset + best if length else 0.0
+    length = 0 if isnan(offset) else length
+    if whole:
+        _trace(pointers, last_state, length, frames, row_of(results.states, sequence), row_of(results.arcs, sequence))
+    else:
+        _export(pointers, length, frames, results.backpointers.shape[2], row_of(results.backpointers, sequence))
+        shift = nan if isnan(offset) else best if last_state >= 0 else 0.0
+        for state in range(pointers.num_states):
+            row_of(results.log_scores, sequence)[state] = row[state] - shift
+
+
 @kernel
 def viterbi(
     worker: int, tickets: np.ndarray, batch: Batch, plan: Plan, source: np.ndarray, room: Room, results: Results
 ) -> None:
-    frames, num_states, whole = batch.scores.shape[1], batch.log_initial.shape[1], results.states.shape[1] > 0
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, 1)
+    team = next_team(batch, tickets, room.team)
     while team.size > 0:
-        sequence, length = team.sequences[0], team.lengths[0]
-        route = route_of(plan, sequence, row_of(room.weights, worker))
+        route = route_of(plan, team.sequences[0], row_of(room.weights, worker))
         if not loaded:
-            check, loaded = _load_weights(route, row_of(batch.log_arcs, sequence)), batch.shared
-        row, offset = _sweep(batch, sequence, length, route, check, room, worker)
-
-        best, last_state, log_final = -inf, -1, row_of(batch.log_final, sequence)
-        for state in range(num_states):
-            score = np.float64(row[state]) + (log_final[state] if whole else 0.0)
-            if score > best:
-                best, last_state = score, state
-        results.log_totals[sequence] = offset + best if length else 0.0
-
-        rows, width, first_junction = row_of(room.pointers, worker), plan.blocks * LANES, plan.state_blocks * LANES
-        pointers = _Pointers(rows, width, num_states, first_junction, row_of(source, sequence), source.shape[1])
-        length = 0 if isnan(offset) else length
-        if whole:
-            _trace(
-                pointers, last_state, length, frames, row_of(results.states, sequence), row_of(results.arcs, sequence)
-            )
-        else:
-            _export(pointers, length, frames, results.backpointers.shape[2], row_of(results.backpointers, sequence))
-            shift = nan if isnan(offset) else best if last_state >= 0 else 0.0
-            for state in range(num_states):
-                row_of(results.log_scores, sequence)[state] = row[state] - shift
-        team = next_team(batch, tickets, 1)
+            check, loaded = _load_weights(route, row_of(batch.log_arcs, team.sequences[0])), batch.shared
+        _sweep(batch, team, route, check, room, worker)
+        for member in range(team.size):
+            sequence, length, desk = team.sequences[member], team.lengths[member], _desk_of(room, worker, member, route)
+            offset = nan if isnan(first_lane(lane_sum(load(desk.check)))) else row_of(room.offsets, worker)[member]
+            layout = route.blocks * LANES, batch.log_initial.shape[1], route.state_blocks * LANES
+            pointers = _Pointers(desk.pointers, *layout, row_of(source, sequence), source.shape[1])
+            _finish(batch, sequence, length, _row_at(desk, route, length - 1), offset, pointers, results)
+        team = next_team(batch, tickets, room.team)
 
 
 @kernel

@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     state_blocks: int
     blocks: int
     slots: int  # the most that any graph has
+    complete: bool  # every block broadcasts the same tails in the same order, as a full matrix does
+    single: tuple[int, ...]  # not empty if there is one block. Its length is part of its type, so the compiler knows
 
 
 def count_blocks(num_nodes: int) -> int:
@@ -38,16 +40,17 @@ def plan_forward(source: Tensor, target: Tensor, num_states: int, num_junctions:
     if num_junctions:
         tail, head = (np.where(end < num_states, end, end + state_blocks * LANES - num_states) for end in (tail, head))
     size, num_arcs = tail.shape
-    starts, diagonal = np.zeros((size, blocks + 1), np.int64), np.zeros((size, blocks), np.int8)
+    starts, diagonal = np.zeros((size, blocks + 1), np.int64), np.zeros((size, blocks), np.uint8)
     slots = np.empty((size, num_arcs), np.int32)
     sizes = blocks, num_arcs, (blocks + 1) * LANES, num_arcs + blocks, num_arcs + blocks
     lists = _Lists(*(np.full(n, -1, np.int32) for n in sizes))
     _assign_slots(tail, head, lists, starts, diagonal, slots)
     most = int(starts[:, -1].max(initial=0))
     tails, arcs = np.zeros((size, most), np.int32), np.full((size, most, LANES), -1, np.int32)
-    plan = Plan(starts, diagonal, tails, arcs, state_blocks, blocks, most)
-    _fill_slots(tail, head, slots, plan)
-    return plan
+    _fill_slots(tail, head, slots, diagonal, tails, arcs)
+    complete = size == 1 and not diagonal.any() and bool((np.diff(starts) * blocks == most).all())
+    complete = complete and bool((tails.reshape(blocks, -1) == tails[:, : most // blocks]).all())
+    return Plan(starts, diagonal, tails, arcs, state_blocks, blocks, most, complete, (1,) * (blocks == 1))
 
 
 def plan_backward(source: Tensor, target: Tensor, num_states: int, num_junctions: int) -> Plan:
@@ -115,10 +118,12 @@ def _assign_slots(
 
 
 @kernel
-def _fill_slots(tails: np.ndarray, heads: np.ndarray, slots: np.ndarray, plan: Plan) -> None:
+def _fill_slots(
+    tails: np.ndarray, heads: np.ndarray, slots: np.ndarray, diagonal: np.ndarray, places: np.ndarray, arcs: np.ndarray
+) -> None:
     for graph in range(tails.shape[0]):
         for arc in range(tails.shape[1]):
             tail, head, slot = tails[graph, arc], heads[graph, arc], slots[graph, arc]
             if tail >= 0:
-                plan.tails[graph, slot] = _place(tail, head, plan.diagonal[graph, head // LANES])
-                plan.arcs[graph, slot, head % LANES] = arc
+                places[graph, slot] = _place(tail, head, diagonal[graph, head // LANES])
+                arcs[graph, slot, head % LANES] = arc

@@ -21,11 +21,15 @@ _FEW_BLOCKS = 2
 
 
 class Room(NamedTuple):
-    desks: np.ndarray  # [workers, desks, size], zeros at first
-    alphas: np.ndarray  # [workers * team, size]
-    offsets: np.ndarray  # [workers, LANES] float64: for each member, the sum of the shifts so far
-    forward_weights: np.ndarray  # [workers, size]
-    backward_weights: np.ndarray  # [workers, size]
+    """The arrays have a row for each worker."""
+
+    desks: np.ndarray  # zeros at first
+    alphas: np.ndarray
+    offsets: np.ndarray  # float64: for each member, the sum of the shifts so far
+    forward_weights: np.ndarray
+    backward_weights: np.ndarray
+    desk_size: int
+    alphas_size: int  # for each member
     team: int
     turns: int  # frame t's alphas are in row `t & turns`: -1 keeps them all, and with 1 two rows take turns
 
@@ -42,20 +46,26 @@ class Desk(NamedTuple):
     alphas: Pointer  # rows of wide numbers
 
 
+def size_team(batch: Batch, workers: int, gains: bool) -> int:
+    """Return the size of a team, given whether the graph `gains` by one. No worker is left idle for it."""
+    return min(TEAM, -(-len(batch.order) // workers)) if gains and batch.shared else 1
+
+
 def make_room(batch: Batch, workers: int, ahead: Plan, back: Plan | None = None, count: bool = False) -> Room:
     """Allocate for a forward sweep, and for a backward one too if it has a plan."""
-    (size, frames, _), dtype = batch.scores.shape, batch.scores.dtype
+    frames, dtype = batch.scores.shape[1], batch.scores.dtype
     blocks, backward_slots = ahead.blocks, 0 if back is None else back.slots
-    gains = batch.shared and (blocks <= _FEW_BLOCKS or ahead.slots >= DENSE * blocks)
-    team = min(TEAM, -(-size // workers)) if gains else 1
+    team = size_team(batch, workers, blocks <= _FEW_BLOCKS or ahead.slots >= DENSE * blocks)
     desk = 4 + 7 * blocks + (RECENT * (2 * blocks + 1) + backward_slots if count else 0)
-    desks = 1 if team == 1 else TEAM
+    alphas = 2 * blocks * (2 if back is None else frames) + 1
     return Room(
-        allocate_vectors(workers * desks, desk, dtype, zeros=True).reshape(workers, desks, -1),
-        allocate_vectors(workers * team, 2 * blocks * (2 if back is None else frames), dtype),
-        np.empty((workers, LANES)),
+        allocate_vectors(workers, desk * (1 if team == 1 else TEAM), dtype, zeros=True),
+        allocate_vectors(workers, alphas * team, dtype),
+        allocate_vectors(workers, 1, np.float64),
         allocate_vectors(workers, count_weight_vectors(blocks, ahead.slots), dtype),
         allocate_vectors(workers, count_weight_vectors(blocks, backward_slots), dtype),
+        desk * LANES,
+        alphas * LANES,
         team,
         1 if back is None else -1,
     )
@@ -68,11 +78,11 @@ def recent_stride(route: Route) -> int:
 
 @inlined
 def desk_of(room: Room, worker: int, member: int, route: Route) -> Desk:
-    width, top = route.blocks * LANES, row_of(room.desks, worker) + member * room.desks.shape[2]
+    width, top = route.blocks * LANES, row_of(room.desks, worker) + member * room.desk_size
     plain = top + 3 * LANES
     plain_sums = plain + width + LANES
     recent = plain_sums + 6 * width
-    tallies, alphas = recent + RECENT * recent_stride(route), row_of(room.alphas, worker * room.team + member)
+    tallies, alphas = recent + RECENT * recent_stride(route), row_of(room.alphas, worker) + member * room.alphas_size
     return Desk(
         top, top + LANES, plain, plain_sums, plain_sums + width, plain_sums + 2 * width, recent, tallies, alphas
     )

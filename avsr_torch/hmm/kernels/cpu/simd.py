@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
 _CACHE_LINE = 64
+_APART = 64  # vectors between workers: a page, or each one's prefetcher keeps taking the other's memory
 
 Vector = Any
 Pointer = Any
@@ -25,12 +26,12 @@ Pointer = Any
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
-def allocate_vectors(owners: int, count: int, dtype: np.typing.DTypeLike, zeros: bool = False) -> np.ndarray:
-    """Allocate `count` vectors for each owner, on cache lines, with a margin on either side that kernels may read."""
-    size = owners * (count + 1) * LANES
-    memory = (np.zeros if zeros else np.empty)(size + 2 * LANES, dtype)
+def allocate_vectors(workers: int, count: int, dtype: np.typing.DTypeLike, zeros: bool = False) -> np.ndarray:
+    """Allocate `count` vectors for each worker, on cache lines, with a margin on either side that kernels may read."""
+    size = (count + (_APART if workers > 1 else 1)) * LANES
+    memory = (np.zeros if zeros else np.empty)(workers * size + 2 * LANES, dtype)
     start = LANES + -memory.ctypes.data % _CACHE_LINE // memory.itemsize
-    return memory[start : start + size].reshape(owners, -1)
+    return memory[start : start + workers * size].reshape(workers, size)
 
 
 class _VectorType(types.Type):

@@ -45,22 +45,22 @@ def load_weights(route: Route, log_arcs: Pointer) -> Vector:
 @inlined
 def load_row(route: Route, log_values: Pointer, num_states: int, row: Pointer) -> tuple[Vector, Vector]:
     """Fill in a row's states from logs, and return its top and its check."""
-    top = check = full(row, -inf)
+    top, check = full(row, wide.LOWEST), full(row, -inf)
     for at in range(0, route.state_blocks * LANES, LANES):
         log_value = load_states(log_values, num_states, at)
         mantissa, exponent = wide.from_log(log_value)
         store(row + at, mantissa)
         store(row + route.blocks * LANES + at, exponent)
         top, check = maximum(exponent, top), check + log_value
-    return wide.or_zero(lane_maximum(top)), check
+    return lane_maximum(top), check
 
 
 @inlined
 def _term(route: Route, row: Pointer, block: int, slot: int) -> tuple[Vector, Vector]:
     """Return the weight of each of a slot's arcs, times its tail."""
     weight = route.weights + 2 * LANES * slot
-    mantissa = load_tails(row, route, block, slot) * load(weight)
-    return mantissa, load_tails(row + route.blocks * LANES, route, block, slot) + load(weight + LANES)
+    mantissa = load_tails(row, route, route.diagonal[block], slot) * load(weight)
+    return mantissa, load_tails(row + route.blocks * LANES, route, route.diagonal[block], slot) + load(weight + LANES)
 
 
 @inlined
@@ -74,39 +74,74 @@ def sum_terms(route: Route, row: Pointer, block: int) -> tuple[Vector, Vector]:
 
 
 @inlined
+def _enter_junctions(route: Route, row: Pointer) -> None:
+    for block in range(route.state_blocks, route.blocks):
+        mantissa, exponent = sum_terms(route, row, block)
+        store(row + block * LANES, mantissa_of(mantissa))
+        store(row + (route.blocks + block) * LANES, exponent + exponent_of(mantissa))
+
+
+@inlined
+def _enter_states(route: Route, left: Pointer, top: Vector, plain_sums: Pointer, block: int) -> tuple[Vector, Vector]:
+    if route.dense and dense.is_safe(route, plain_sums, block):
+        return load(plain_sums + block * LANES), top + dense.top_weight(route, block)
+    return sum_terms(route, left, block)
+
+
+@inlined
+def _store_emitted(route: Route, scores: Vector, mantissa: Vector, exponent: Vector, block: Pointer) -> Vector:
+    emission = wide.from_log(scores)
+    mantissa = mantissa * emission[0]
+    exponent = exponent + emission[1] + exponent_of(mantissa)
+    store(block, mantissa_of(mantissa))
+    store(block + route.blocks * LANES, exponent)
+    return exponent
+
+
+@inlined
 def transition(route: Route, left: Pointer, top: Vector, right: Pointer, plain_sums: Pointer) -> None:
     """Fill in the junctions of `left`, whose top is given, and then the states of `right`.
 
     A dense route comes with the result of `dense.multiply`, which is used wherever it is safe.
     """
-    width = route.blocks * LANES
-    for block in range(route.state_blocks, route.blocks):
-        mantissa, exponent = sum_terms(route, left, block)
-        store(left + block * LANES, mantissa_of(mantissa))
-        store(left + width + block * LANES, exponent + exponent_of(mantissa))
+    _enter_junctions(route, left)
     for block in range(route.state_blocks):
-        if route.dense and dense.is_safe(route, plain_sums, block):
-            mantissa, exponent = load(plain_sums + block * LANES), top + dense.top_weight(route, block)
-        else:
-            mantissa, exponent = sum_terms(route, left, block)
+        mantissa, exponent = _enter_states(route, left, top, plain_sums, block)
         store(right + block * LANES, mantissa)
-        store(right + width + block * LANES, exponent)
+        store(right + (route.blocks + block) * LANES, exponent)
 
 
 @inlined
 def emit(route: Route, frames: Frames, t: int, row: Pointer, shift: Vector, check: Vector) -> tuple[Vector, Vector]:
     """Multiply a row's states by frame t's emissions and by `2 ** -shift`. Return its top and the check."""
-    width, top = route.blocks * LANES, full(row, -inf)
+    top = full(row, wide.LOWEST)
     for at in range(0, route.state_blocks * LANES, LANES):
-        scores = load_scores(frames, t, at)
-        prefetch_scores(frames, t + 3, at)
-        mantissa, exponent = wide.from_log(scores)
-        mantissa = mantissa * load(row + at)
-        exponent = (load(row + width + at) - shift) + exponent + exponent_of(mantissa)
-        store(row + at, mantissa_of(mantissa))
-        store(row + width + at, exponent)
+        scores, exponent = load_scores(frames, t, at), load(row + route.blocks * LANES + at) - shift
+        top, check = maximum(_store_emitted(route, scores, load(row + at), exponent, row + at), top), check + scores
+    return lane_maximum(top), check
+
+
+@inlined
+def advance(
+    route: Route,
+    frames: Frames,
+    t: int,
+    left: Pointer,
+    shift: Vector,
+    right: Pointer,
+    plain_sums: Pointer,
+    check: Vector,
+) -> tuple[Vector, Vector]:
+    """Do `transition` and `emit` in one pass, shifting by the top of `left`."""
+    _enter_junctions(route, left)
+    top = full(right, wide.LOWEST)
+    for block in range(route.state_blocks):
+        prefetch_scores(frames, t + 3, block * LANES)
+        scores = load_scores(frames, t, block * LANES)
+        mantissa, exponent = _enter_states(route, left, shift, plain_sums, block)
+        exponent = _store_emitted(route, scores, mantissa, exponent - shift, right + block * LANES)
         top, check = maximum(exponent, top), check + scores
-    return wide.or_zero(lane_maximum(top)), check
+    return lane_maximum(top), check
 
 
 @inlined

@@ -41,7 +41,7 @@ def hand_on(route: Route, desk: Desk, row: Pointer, top: Vector) -> None:
 def multiply_team(route: Route, room: Room, worker: int, members: int, step: int) -> None:
     if route.dense:
         desk = desk_of(room, worker, np.int64(0), route)
-        dense.multiply(route, desk.plain, desk.plain_sums, room.desks.shape[2], members, step % 2 == 1)
+        dense.multiply(route, desk.plain, desk.plain_sums, room.desk_size, members, step % 2 == 1)
 
 
 @inlined
@@ -84,12 +84,13 @@ def sweep_forward(
         multiply_team(route, room, worker, members, t)
         for member in range(members):
             sequence, desk = team.sequences[member], desk_of(room, worker, member, route)
-            row, top = alpha_at(room, desk, route, t), load(desk.top)
+            frames, row, top = frames_of(batch, sequence), alpha_at(room, desk, route, t), load(desk.top)
+            offsets[member] += first_lane(top)
             if t > 0 or row_of(batch.resumed, sequence)[0]:
                 left = alpha_at(room, desk, route, t - 1) if t > 0 else desk.betas
-                steps.transition(route, left, top, row, desk.plain_sums)
-            offsets[member] += first_lane(top)
-            top, frames_check = steps.emit(route, frames_of(batch, sequence), t, row, top, load(desk.check))
+                top, frames_check = steps.advance(route, frames, t, left, top, row, desk.plain_sums, load(desk.check))
+            else:
+                top, frames_check = steps.emit(route, frames, t, row, top, load(desk.check))
             store(desk.check, frames_check)
             hand_on(route, desk, row, top)
             if log_filtered.shape[1]:

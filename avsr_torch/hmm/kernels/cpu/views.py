@@ -69,6 +69,7 @@ class Route(NamedTuple):
     blocks: int
     slots: int
     dense: bool  # worth trying as a product of plain floats
+    complete: bool
 
 
 @inlined
@@ -80,17 +81,20 @@ def next_team(batch: Batch, tickets: np.ndarray, size: int) -> Team:
 
 @inlined
 def frames_of(batch: Batch, sequence: int) -> Frames:
-    scores, columns = row_of(batch.scores, sequence), row_of(batch.columns, sequence)
-    return Frames(scores, columns, batch.columns.shape[1] > 0, batch.scores.shape[2], batch.log_initial.shape[1])
+    _, frames, num_columns = batch.scores.shape
+    scores, tied = row_of(batch.scores, 0) + sequence * (frames * num_columns), batch.columns.shape[1] > 0
+    return Frames(scores, row_of(batch.columns, sequence if tied else 0), tied, num_columns, batch.log_initial.shape[1])
 
 
 @inlined
 def route_of(plan: Plan, sequence: int, weights: Pointer) -> Route:
-    starts, blocks = row_of(plan.starts, sequence), plan.blocks
+    # A single block gets a kernel of its own, with no loops over blocks: they would take longer than the arithmetic.
+    state_blocks, blocks = (1, 1) if len(plan.single) else (plan.state_blocks, plan.blocks)
+    starts = row_of(plan.starts, sequence)
     tails, arcs = row_of(plan.tails, sequence), row_of(plan.arcs, sequence)
     diagonal, slots = row_of(plan.diagonal, sequence), starts[blocks]
-    dense = slots >= DENSE * blocks and blocks == plan.state_blocks
-    return Route(starts, diagonal, tails, arcs, weights, plan.state_blocks, blocks, slots, dense)
+    dense = slots >= DENSE * blocks and blocks == state_blocks
+    return Route(starts, diagonal, tails, arcs, weights, state_blocks, blocks, slots, dense, plan.complete)
 
 
 @inlined
@@ -121,10 +125,10 @@ def prefetch_scores(frames: Frames, t: int, at: int) -> None:
 
 
 @inlined
-def load_tails(row: Pointer, route: Route, block: int, slot: int) -> Vector:
+def load_tails(row: Pointer, route: Route, diagonal: int, slot: int) -> Vector:
     """Read what a slot's arcs come from. Unused lanes may hold anything, from up to a block outside the row."""
     tail = row + route.tails[slot]
-    return load(tail) if route.diagonal[block] else broadcast(tail)
+    return load(tail) if diagonal else broadcast(tail)
 
 
 @inlined

@@ -23,6 +23,9 @@ from avsr_torch.hmm.kernels.cpu.simd import (
 
 LOG_2 = log(2)
 
+# Where a search for a row's largest value starts. It is finite, so that subtracting it leaves -inf as it is.
+LOWEST = -3e38
+
 # Taylor series, long enough for float32 and for float64.
 _EXP_SINGLE, _EXP_DOUBLE = (tuple(1 / factorial(k) for k in range(terms)) for terms in (8, 14))
 _ATANH_SINGLE, _ATANH_DOUBLE = (tuple(2 / (2 * k + 1) for k in range(terms)) for terms in (8, 17))
