@@ -9,6 +9,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from avsr_torch.cli import jobs
+from avsr_torch.data.grid import GRID_GRAMMAR, grid_words, read_grid
 from avsr_torch.data.manifest import Utterance, read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.protocols import Fold
@@ -25,12 +26,10 @@ def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test")) ->
     found |= {part: read_manifest(str(data[part])) for part in parts if data.get(part) is not None}
     chosen = {part: _of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
     if cuts_words(data):
-        from avsr_torch.data.grid import grid_words
-
         words = [str(word) for word in jobs.listed(data.words)]
-        chosen = {part: grid_words(clips, Path(str(data.alignments)), words) for part, clips in chosen.items()}
+        chosen = {part: grid_words(clips, Path(str(data.alignments)), words) for part, clips in chosen.items() if clips}
         log.info("Cut %d words out of the sentences", sum(map(len, chosen.values())))
-    return Fold(*(chosen.get(part, []) for part in ("train", "dev", "test")))
+    return Fold(chosen.get("train", []), chosen.get("dev", []), chosen.get("test", []))
 
 
 def cuts_words(data: DictConfig) -> bool:
@@ -42,8 +41,6 @@ def grammar(config: DictConfig) -> Grammar | None:
     if config.grammar is not None:
         return Grammar.read(str(config.grammar))
     if "root" in config.data and not cuts_words(config.data):
-        from avsr_torch.data.grid import GRID_GRAMMAR
-
         return Grammar.from_jsgf(GRID_GRAMMAR, "GRID's grammar")
     return None
 
@@ -58,8 +55,6 @@ def _of_speaker(clips: list[Utterance], speaker: object, source: object) -> list
 
 def _grid_splits(data: DictConfig) -> dict[str, list[Utterance]]:
     """Each speaker's clips, in the order of their names' SHA-256. No seed or choice of speakers moves a clip."""
-    from avsr_torch.data.grid import read_grid
-
     clips = read_grid(Path(str(data.root)), None if data.speakers is None else jobs.listed(data.speakers))
     by_speaker = defaultdict(list)
     for each in sorted(clips, key=lambda each: hashlib.sha256(each.clip.path.stem.encode()).digest()):

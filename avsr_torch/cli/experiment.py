@@ -119,13 +119,14 @@ def conclude(results: Results, directory: Path) -> None:
     from avsr_torch.evaluation.report import write_report  # imports jinja2 and much of matplotlib
 
     columns = [Column(Text(results.label(method).replace(" (", "\n(")), justify="right") for method in results.methods]
-    table = Table("condition", *columns, title=f"Word error rate in %, on {len(results.clips)} clips", box=None)
+    table = Table("condition", *columns, box=None)
     for trial in results.trials:
         rates = (f"{100 * results.metrics[trial.name, method]['wer']:.1f}" for method in results.methods)
         table.add_row(Text(trial.name), *rates)
     console = Console()
     # Wider than the terminal if need be, where rich would cut the figures short.
     console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    print(f"Word error rate in %, on {len(results.clips)} clips")
     console.print(table)
     print(f"Report: {write_report(directory)}")
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from avsr_torch.errors import InputError
 
@@ -26,7 +27,7 @@ _HYDRA_COMMANDS = {
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         print(f"avsr-torch {import_module('importlib.metadata').version('avsr-torch')}")
         parser.exit()
 
@@ -81,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
+    arguments: dict[str, Any]
     if argv and argv[0] in _HYDRA_COMMANDS:
         name, arguments = argv[0], {"overrides": argv[1:]}
     else:

@@ -1,5 +1,6 @@
 """From the settings of `avsr train` to a recipe, and from that to a saved model."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from avsr_torch.data.media import FeatureArray
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.conditions import check_reach
 from avsr_torch.evaluation.protocols import Fold
-from avsr_torch.evaluation.results import write_json
+from avsr_torch.evaluation.results import RESULTS, write_json
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
 from avsr_torch.recognition.components import describe
@@ -60,7 +61,9 @@ def fit(config: DictConfig, fold: Fold, directory: Path, digest: str | None = No
     log.info("Streams: %s", ", ".join(recipe.streams))
     trained = recipe.train(fold.train, fold.dev or None, runner, jobs.feature_cache(config), config.data.workers)
     summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": trained.skipped}
-    (directory / "training.json").unlink(missing_ok=True)  # so that it never vouches for another model
+    if (directory / "model").exists():  # what was recorded of the model that is replaced must not pass for this one's
+        for name in ("training.json", RESULTS):
+            (directory / name).unlink(missing_ok=True)
     trained.model.save(directory / "model", config.overwrite)
     write_json(directory / "training.json", summary | ({"digest": digest} if digest else {}))
     jobs.keep_config(config, directory / "train.yaml")
@@ -117,8 +120,8 @@ def _rule(name: str, node: Any) -> Callable[..., nn.Module]:
 def _checked_rule(name: str, make: Callable[..., nn.Module], dims: dict[str, int]) -> nn.Module:
     """A rule that can't be saved shows now, and not after training."""
     try:
-        rule = make(dims=dims)
-        describe(rule)
+        rule = make(dims=dict(dims))  # a copy, as the rule keeps it
+        json.dumps(describe(rule))
     except (TypeError, ValueError) as error:
         raise InputError(f"rules.{name}: {error}") from None
     if not isinstance(rule, nn.Module) or not hasattr(rule, "streams"):

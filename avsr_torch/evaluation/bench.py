@@ -1,6 +1,7 @@
 """Tests every method of a model under every condition, and keeps each finished condition."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from statistics import median_low
 from typing import Any
 
 from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.corruption import Mpeg4
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.conditions import Condition
 from avsr_torch.evaluation.fingerprints import fingerprint
@@ -19,6 +21,7 @@ from avsr_torch.evaluation.testing import Reader, Tester
 from avsr_torch.fusion import MaxStreamPosterior
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.measuring import CorruptedRecording
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.balance import with_audio_weight
 from avsr_torch.training.corpus import Example
@@ -27,6 +30,7 @@ from avsr_torch.training.passes import Runner
 log = logging.getLogger(__name__)
 
 _TIMELINE_FRAMES, _TIMELINE_CLIPS = 600, 8
+_BITRATE_STEP = 10
 
 
 @dataclass
@@ -135,7 +139,7 @@ def _trial(
         weights={name: [weight] for name, (weight, _) in tuned.items()},
         frames=sum(example.length for example in examples),
         valid={name: sum(found["valid", name]) for name in tester.streams},
-        kbps=[example.kbps for example in examples if example.kbps is not None],
+        kbps=_bitrates(condition, examples, tester.corpus.seed),
     )
     if msp is not None:
         choices = found["msp", "choices"]
@@ -144,6 +148,18 @@ def _trial(
         shown = max(_TIMELINE_FRAMES // max(len(choices[0]), 1), 1)
         trial.timelines = [clip[:_TIMELINE_FRAMES] for clip in choices[: min(shown, _TIMELINE_CLIPS)]]
     return trial
+
+
+def _bitrates(condition: Condition, examples: Sequence[Example], seed: int) -> list[float]:
+    """What the last compression reached on a spread of the clips. Each has to be encoded again."""
+    codecs = [(index, each) for index, each in enumerate(condition.corruptions) if isinstance(each, Mpeg4)]
+    if not codecs:
+        return []
+    index, codec = codecs[-1]
+    before = condition.corruptions[:index]
+    recordings = (CorruptedRecording(each.utterance.clip, before, seed) for each in examples[::_BITRATE_STEP])
+    rates = (codec.bitrate(recording.frames()) for recording in recordings if recording.has_video)
+    return [rate for rate in rates if not math.isnan(rate)]
 
 
 def _valid_frames(stream: str, scores: Scores) -> list[int]:

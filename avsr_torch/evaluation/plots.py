@@ -25,6 +25,7 @@ _MARKERS = "os^DvP<X>ph"
 _TICKS = (0, 1, 2, 5, 10, 20, 40, 60, 80, 100, 200, 400)
 _NOTHING = "#e8e8e8"
 _MOST_WORDS = 30
+_LOST = 0.9  # of a stream's valid frames, below which a plot says so
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a user's word is a dollar sign
     "text.usetex": False,
@@ -66,13 +67,15 @@ def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figu
         x, wer, low, high = np.reshape(points, (-1, 4)).T * [[1], [100], [100], [100]]
         x = x + spread * ((number + 0.5) / len(methods) - 0.5)
         colour, marker = looks[method.removesuffix(ORACLE)]
-        oracle = {"linestyle": "--", "markerfacecolor": "white"} if method.endswith(ORACLE) else {}
+        oracle: Any = {"linestyle": "--", "markerfacecolor": "white"} if method.endswith(ORACLE) else {}
         width = 2.0 if method == results.main else 1.1
         axes.vlines(x, low, high, color=colour, linewidth=0.8, alpha=0.6)
         handles += axes.plot(x, wer, color=colour, marker=marker, markersize=4, lw=width, clip_on=False, **oracle)
         top = max(top, *high, 0)
     axes.set_xticks(range(len(trials)), [_tick(trial) for trial in trials])
-    axes.set(xlabel=series, xlim=(-0.45, len(trials) - 0.55))
+    _mark_losses(axes, trials)
+    reached = ", and in brackets what was reached" * any(trial.kbps and trial.level for trial in trials)
+    axes.set(xlabel=_legible(series, 60) + reached, xlim=(-0.45, len(trials) - 0.55))
     _error_axis(axes, top)
     figure.legend(handles, [_legible(results.label(method)) for method in methods], loc="outside right center")
     return figure
@@ -120,10 +123,13 @@ def confusion_figure(counts: Mapping[tuple[str, str], int], title: str) -> Figur
         involved.update(dict.fromkeys(filter(None, pair), count))
     words = [*sorted(word for word, _ in involved.most_common(_MOST_WORDS)), ""]
     matrix = np.array([[counts.get((said, heard), 0) for heard in words] for said in words])
-    side = 2.4 + 0.15 * len(words)
+    side = 2.4 + 0.17 * len(words)
     figure = Figure(figsize=(side + 0.8, side))
     axes = figure.subplots()
     image = axes.imshow(matrix, "Blues", norm=PowerNorm(0.5, 0, max(matrix.max(), 1)))
+    for row, column in zip(*matrix.nonzero(), strict=True):
+        colour = "white" if matrix[row, column] > matrix.max() / 3 else "black"
+        axes.text(column, row, str(matrix[row, column]), color=colour, fontsize=6, ha="center", va="center")
     names = [_legible(word, 16) for word in words[:-1]]
     axes.set_xticks(range(len(words)), [*names, "(deleted)"], rotation=90)
     axes.set_yticks(range(len(words)), [*names, "(inserted)"])
@@ -140,6 +146,20 @@ def sweep_figure(names: Sequence[str], dev_wer: Sequence[float]) -> Figure:
     axes.set_yticks(range(len(names)), [_legible(name, 50) for name in names])
     axes.set(xlabel="word error rate on the dev clips (%)", xlim=(0, None), ylim=(len(names) - 0.5, -0.5))
     return figure
+
+
+def _mark_losses(axes: Axes, trials: Sequence[Trial]) -> None:
+    """Where the face is lost the sound carries on alone, which can make worse damage look milder."""
+    shares = [{name: count / max(trial.frames, 1) for name, count in trial.valid.items()} for trial in trials]
+    for x, own in enumerate(shares):
+        lost = [
+            f"{_legible(name, 10)}\n{share:.0%}"
+            for name, share in own.items()
+            if share < _LOST * shares[0].get(name, 0)
+        ]
+        if lost:
+            place = axes.get_xaxis_transform()
+            axes.text(x, 1.02, "\n".join([*lost, "valid"]), transform=place, ha="center", fontsize=6.5, color="#595959")
 
 
 def _error_axis(axes: Axes, top: float) -> None:

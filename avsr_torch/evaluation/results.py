@@ -17,7 +17,7 @@ from avsr_torch.errors import InputError
 from avsr_torch.evaluation.metrics import error_counts, summarise
 from avsr_torch.language import split_words
 
-FILE = "results.json"
+RESULTS = "results.json"
 ORACLE = " (oracle)"  # ends the name of a method whose weight was tuned with knowledge of the condition
 
 
@@ -32,20 +32,16 @@ class Trial:
     weights: dict[str, list[float]] = field(default_factory=dict)  # by oracle, the audio weight of each fold
     frames: int = 0
     valid: dict[str, int] = field(default_factory=dict)  # by stream, the frames on which it gave evidence
-    kbps: list[float] = field(default_factory=list)  # the bitrate that each clip reached, if it was compressed
+    kbps: list[float] = field(default_factory=list)  # the bitrate that every tenth clip reached, if it was compressed
     chosen: dict[str, int] = field(default_factory=dict)  # by combination of streams, the frames on which MSP took it
     timelines: list[list[int]] = field(default_factory=list)  # for the first few clips, indices into `chosen`, or -1
 
     def __add__(self, other: "Trial") -> "Trial":
         """The results of two folds as one. A method that either lacks is dropped."""
-        hypotheses, weights = (
-            {name: values + second[name] for name, values in first.items() if name in second}
-            for first, second in ((self.hypotheses, other.hypotheses), (self.weights, other.weights))
-        )
         return replace(
             self,
-            hypotheses=hypotheses,
-            weights=weights,
+            hypotheses=_joined(self.hypotheses, other.hypotheses),
+            weights=_joined(self.weights, other.weights),
             frames=self.frames + other.frames,
             valid=_summed(self.valid, other.valid),
             kbps=self.kbps + other.kbps,
@@ -66,13 +62,13 @@ class Results:
 
     @classmethod
     def read(cls, directory: Path) -> "Results":
-        stored = read_json(directory / FILE)
+        stored = read_json(directory / RESULTS)
         try:
             results = cls(**stored | {"trials": [Trial(**trial) for trial in stored["trials"]]})
             if not (results.counts and results.speakers):
                 raise ValueError("it is empty")
         except (TypeError, KeyError, ValueError, AttributeError) as error:
-            raise InputError(f"{directory / FILE}: this is not a file of results that avsr wrote: {error}") from None
+            raise InputError(f"{directory / RESULTS}: this is not a file of results that avsr wrote: {error}") from None
         return results
 
     @cached_property
@@ -113,7 +109,7 @@ class Results:
                 trial.name: {method: self.metrics[trial.name, method] for method in trial.hypotheses}
                 for trial in self.trials
             }
-        write_json(directory / FILE, asdict(self), indent=None)
+        write_json(directory / RESULTS, asdict(self), indent=None)
         write_json(directory / "metrics.json", metrics)
         rows = zip(self.clips, first.hypotheses[self.main], strict=True)
         write_csv(directory / "hypotheses.csv", [clip | {"hypothesis": text} for clip, text in rows])
@@ -165,13 +161,17 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     rows = list(rows)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+        lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
         csv.writer(file).writerows([_as_text(cell) for cell in line] for line in lines)
 
 
 def _as_text(cell: Any) -> Any:
     """Keeps a spreadsheet from taking text for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def _joined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    return {key: values + second[key] for key, values in first.items() if key in second}
 
 
 def _summed(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from avsr_torch.errors import InputError
-from avsr_torch.evaluation.results import FILE, Results, read_json
+from avsr_torch.evaluation.results import RESULTS, Results, read_json
 
 _TRAINING = "training.json"
 _CONFIGS = ("train.yaml", "evaluate.yaml")
@@ -26,7 +26,7 @@ class Run:
 
     @classmethod
     def read(cls, directory: Path) -> "Run":
-        results = Results.read(directory) if (directory / FILE).is_file() else None
+        results = Results.read(directory) if (directory / RESULTS).is_file() else None
         training = read_json(directory / _TRAINING) if (directory / _TRAINING).is_file() else {}
         settings: dict[str, Any] = {}
         try:
@@ -63,7 +63,7 @@ def differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 
 def _is_run(directory: Path) -> bool:
-    return (directory / FILE).is_file() or (directory / _TRAINING).is_file()
+    return (directory / RESULTS).is_file() or (directory / _TRAINING).is_file()
 
 
 def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

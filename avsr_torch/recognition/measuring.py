@@ -62,7 +62,8 @@ class CorruptedRecording(Recording):
             self._video.warnings += decoded.warnings
             yield from decoded.pieces
             return
-        kept, pixels = [], 0
+        kept: list[Frames] = []
+        pixels = 0
         for piece in super().frames():
             pixels += len(piece) * math.prod(piece.size)
             kept = [*kept, piece] if pixels <= _MOST_SHARED else []

@@ -35,7 +35,6 @@ class Example:
     usable: frozenset[str] = frozenset()  # the streams that have a valid frame
     warnings: tuple[str, ...] = ()
     error: str | None = None
-    kbps: float | None = None  # the bitrate that compression reached
 
     @property
     def words(self) -> tuple[str, ...]:

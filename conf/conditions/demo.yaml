@@ -2,7 +2,7 @@ white:
   _target_: avsr_torch.data.corruption.WhiteNoise
   snr: [20, 10, -5]
   title: white noise
-  unit: dB
+  unit: dB SNR
 blur:
   _target_: avsr_torch.data.corruption.Blur
   sigma: [6]

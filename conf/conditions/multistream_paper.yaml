@@ -2,4 +2,4 @@ white:
   _target_: avsr_torch.data.corruption.WhiteNoise
   snr: [20, 15, 10, 5, 0]
   title: white noise
-  unit: dB
+  unit: dB SNR

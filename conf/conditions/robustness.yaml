@@ -3,17 +3,17 @@ white:
   _target_: avsr_torch.data.corruption.WhiteNoise
   snr: [20, 10, 0, -10]
   title: white noise
-  unit: dB
+  unit: dB SNR
 noise:
   _target_: avsr_torch.data.corruption.FileNoise
   path: ${data.noise}
   snr: [10, 0]
   title: recorded noise
-  unit: dB
+  unit: dB SNR
 bursts:
   _target_: avsr_torch.data.corruption.Bursts
   snr: [-10]
-  unit: dB
+  unit: dB SNR
 blur:
   _target_: avsr_torch.data.corruption.Blur
   sigma: [5, 13]

@@ -9,6 +9,8 @@ defaults:
 
 data:
   words: [zero, one, two, three, four, five, six, seven, eight, nine]
+video:
+  mean_window: null # the paper only standardises
 model:
   states: 16
   mixtures: 1

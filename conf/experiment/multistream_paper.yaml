@@ -1,6 +1,7 @@
 # @package _global_
 # Dupont and Luettin (ICSLP 1998): continuous speech, with the streams in step (Model 1) or not (Model 2).
 defaults:
+  - /stages/snr
   - override /protocol: jackknife
   - override /conditions: multistream_paper
   - override /audio: plp
@@ -15,6 +16,8 @@ model:
   method: viterbi
   concatenate: false
 stages:
+  asynchrony:
+    own: {audio: {mixtures: 2}, video: {mixtures: 2}} # Model 2 is trained through its own paths
   weighting: null
 oracle:
   fusions: [weighted, async]

@@ -1,0 +1,191 @@
+import json
+import shutil
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+from hydra import compose, initialize_config_module
+from torch.testing import assert_close
+
+from avsr_torch import Recognizer
+from avsr_torch.cli import datasets, jobs, recipes
+from avsr_torch.cli.experiment import build_bench
+from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.corruption import Blur, CoveredMouth, Mpeg4, WhiteNoise
+from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.media import Recording
+from avsr_torch.evaluation import bench
+from avsr_torch.evaluation.conditions import Condition
+from avsr_torch.evaluation.results import Results
+from avsr_torch.recognition.measuring import CachedSource, Decoded
+from avsr_torch.training.corpus import Example
+from avsr_torch.training.selection import hold_out
+from tests.commands import DRAWN_FACE, QUICK, avsr
+
+PLAIN = ["stages.asynchrony=null", "stages.snr=null", "stages.weighting=null"]
+FEW = ["conditions.white.snr=[-10]", "conditions.bursts=null", "conditions.blur=null", "oracle.weights=[0,0.5,1]"]
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing():
+    """Figures take most of a small experiment's time, and have tests of their own."""
+    with patch("avsr_torch.evaluation.report.write_report"), patch.object(recipes, "plot_curves"):
+        yield
+
+
+@contextmanager
+def counted(owner, name):
+    with patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as spy:
+        yield spy
+
+
+def configured(*overrides):
+    with initialize_config_module("avsr_torch.conf", version_base="1.3"):
+        return compose("train", ["data.train=unused", *overrides])
+
+
+def write_manifest(path, utterances):
+    path.write_text("\n".join(["path,text", *(f"{each.clip.path},{each.text}" for each in utterances)]))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "conditions"),
+    [("msp_paper", [30, 14], 1 + 7 + 8 + 10), ("multistream_paper", [25, 48], 6), ("robustness", None, 10)],
+)
+def test_each_experiment_has_its_features_and_conditions(synthetic, name, dims, conditions):
+    clips = read_manifest(synthetic.train)
+    config = configured(f"experiment={name}", f"data.noise={clips[0].clip.path}", *DRAWN_FACE)
+    streams = recipes.build_recipe(config, clips).streams
+    assert dims in (None, [stream.dim for stream in streams.values()])
+    assert len(build_bench(config, streams, Condition()).conditions) == conditions
+
+
+def test_a_trained_model_is_tested_with_every_fusion_and_an_oracle(synthetic, synthetic_run, tmp_path, caplog):
+    data = f"data.test={synthetic.test}", f"data.dev={synthetic.dev}", "data.workers=0"
+    model = synthetic_run / "model"
+    assert avsr("evaluate", "experiment=robustness", f"model_dir={model}", *data, *FEW, f"output_dir={tmp_path}") == 0
+    assert "need a noise recording" in caplog.text
+    results = Results.read(tmp_path)
+    clean, noisy = results.trials
+    assert results.methods == [*Recognizer.load(model).fusions, "weighted (oracle)"]
+    assert clean.hypotheses["video"] == noisy.hypotheses["video"]
+    assert results.metrics[noisy.name, "audio"]["wer"] > 0.4 > 0.1 > results.metrics["clean", "audio"]["wer"]
+    assert noisy.weights["weighted (oracle)"][0] < 1
+    assert noisy.chosen["audio"] + noisy.chosen["video"] + noisy.chosen["audio + video"] <= noisy.frames
+
+
+def test_no_test_clip_reaches_the_model_the_grammar_or_a_tuned_weight(synthetic, tmp_path):
+    train, tests = read_manifest(synthetic.train), read_manifest(synthetic.test)
+    (tmp_path / "odd.csv").write_text(f"path,text\n{tests[0].clip.path},unheard words\n")
+    # The second run also lists its test clip among the training and dev clips.
+    runs = {
+        "first": [f"data.train={synthetic.train}", f"data.test={synthetic.test}"],
+        "second": [
+            f"data.train={write_manifest(tmp_path / 'leaky.csv', [*train, tests[0]])}",
+            f"data.test={tmp_path}/odd.csv",
+        ],
+    }
+    for name, data in runs.items():
+        options = "experiment=robustness", *data, *DRAWN_FACE, *QUICK, *PLAIN, *FEW
+        assert avsr("train", *options, f"output_dir={tmp_path / name}") == 0
+    first, second = (Recognizer.load(tmp_path / name / "model") for name in runs)
+    assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    assert len({(tmp_path / name / "model/config.json").read_text() for name in runs}) == 1
+    weights = [[trial.weights for trial in Results.read(tmp_path / name).trials] for name in runs]
+    assert weights[0] == weights[1] and all(weights[0])
+
+
+def test_a_stopped_experiment_resumes_and_reuses_nothing_that_has_changed(synthetic, tmp_path):
+    corpus = shutil.copytree(synthetic.train.parent, tmp_path / "corpus")
+    command = ["train", "experiment=robustness", "protocol=jackknife", "protocol.cuts=3", "streams=[audio]", *FEW]
+    command += [f"data.train={corpus / synthetic.train.name}", *QUICK, *PLAIN, f"output_dir={tmp_path}/run"]
+
+    def work(*more):
+        with counted(recipes, "fit") as fits, counted(bench, "_trial") as trials:
+            return avsr(*command, *more), fits.call_count, trials.call_count
+
+    real, calls = bench._trial, iter(range(3))
+
+    def interrupted(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    with patch.object(bench, "_trial", interrupted):
+        assert avsr(*command) == 130
+    assert work() == (0, 1, 3)
+    finished = (tmp_path / "run/results.json").read_text()
+    assert len(json.loads(finished)["clips"]) == 36
+    assert work() == (0, 0, 0)
+    assert (tmp_path / "run/results.json").read_text() == finished
+    assert work("conditions.white.snr=[-10,5]") == (0, 0, 3)
+    assert "other settings, data or code" in work("model.states=5")[0]
+    shutil.copy(corpus / "test/synthetic_000.mkv", corpus / "train/synthetic_000.mkv")
+    assert "other settings, data or code" in work()[0]
+    status, fits, trials = work("overwrite=true")
+    assert status == 0 and fits >= 2 and trials >= 4  # the new clip trains one model, tunes one and tests one
+
+
+def test_a_clip_is_decoded_once_for_all_its_corruptions(synthetic, synthetic_run, tmp_path):
+    source, clip = (
+        Recognizer.load(synthetic_run / "model").streams["video"].source,
+        read_manifest(synthetic.test)[0].clip,
+    )
+    shared, apart = (CachedSource(source, FeatureCache(tmp_path / name)) for name in ("shared", "apart"))
+    versions, decoded = [[CoveredMouth()], [Mpeg4(16)], [Blur(2)], []], Decoded()
+    with counted(Recording, "frames") as frames:
+        found = [shared(clip, version, decoded)[0] for version in versions]
+    assert frames.call_count == 1
+    assert_close(found, [apart(clip, version)[0] for version in versions], rtol=0, atol=0)
+
+
+def test_the_bitrate_that_was_reached_is_recorded(synthetic, synthetic_run, tmp_path):
+    manifest = write_manifest(tmp_path / "one.csv", read_manifest(synthetic.test)[:1])
+    options = f"model_dir={synthetic_run}/model", f"data.test={manifest}", "corruption=mpeg4", "data.workers=0"
+    assert avsr("evaluate", *options, f"output_dir={tmp_path}") == 0
+    (trial,) = Results.read(tmp_path).trials
+    assert (trial.name, trial.level) == ("mpeg4 kbps=32", 32)
+    assert trial.kbps == pytest.approx([32], rel=0.2) and trial.kbps != [32]
+
+
+def test_training_on_noisy_copies_helps_in_that_noise(synthetic, tmp_path):
+    noise, rates = ("corruption=white", "corruption.white.snr=-10"), []
+    for name, options in {"clean": (), "noisy": (*noise, "keep_clean=true", "model.mixtures=2")}.items():
+        run = tmp_path / name
+        assert avsr("train", *synthetic.overrides, "streams=[audio]", *options, f"output_dir={run}") == 0
+        assert (
+            avsr(
+                "evaluate",
+                f"model_dir={run}/model",
+                f"data.test={synthetic.test}",
+                "data.workers=0",
+                *noise,
+                f"output_dir={run}",
+            )
+            == 0
+        )
+        rates.append(json.loads((run / "metrics.json").read_text())["wer"])
+    assert rates[1] < rates[0] - 0.15
+
+
+def test_the_copies_of_a_clip_are_held_out_together(synthetic):
+    examples = [
+        Example(each, noise) for each in read_manifest(synthetic.train)[:25] for noise in ((), (WhiteNoise(0),))
+    ]
+    train, held = ({each.utterance for each in part} for part in hold_out(examples, 0))
+    assert len(held) == 3 and not train & held
+
+
+def test_grid_has_its_grammar_and_split_and_digits_can_be_cut_out(real_data):
+    options = "data=grid", f"data.root={real_data}/grid", "data.speakers=1", "data.train=null"
+    config = configured(*options)
+    found = datasets.splits(config.data)
+    for part in ("train", "dev", "test"):
+        expected = {(each.clip, each.text) for each in read_manifest(real_data / f"grid/{part}.csv")}
+        assert {(each.clip, each.text) for each in getattr(found, part)} == expected
+    assert datasets.grammar(config).accepts(found.test[0].text.split())
+    config = configured(*options, "experiment=msp_paper")
+    folds = jobs.instantiate(config.protocol)(datasets.splits(config.data), 0)
+    assert [(len(fold.train), len(fold.test)) for fold in folds] == [(60, 40)] * 8
+    assert datasets.grammar(config) is None
