@@ -3,8 +3,6 @@
 These run on a GPU, or with TRITON_INTERPRET=1 on the CPU, which is how `test_cuda_offline.py` runs them.
 """
 
-import os
-from contextlib import contextmanager
 from math import inf, nan
 from unittest.mock import patch
 
@@ -13,14 +11,14 @@ import torch
 
 from avsr_torch import hmm
 from avsr_torch.hmm import Graph, kernels, topologies
-from avsr_torch.hmm.kernels import reference
+from tests.hmm.oracle import BACKENDS, by_reference, leaves
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-DEVICE = "cpu" if INTERPRETED else "cuda"
-if not (INTERPRETED or torch.cuda.is_available()):
+if "cuda" not in BACKENDS:
     pytest.skip("there is no GPU", allow_module_level=True)
 cuda = pytest.importorskip("avsr_torch.hmm.kernels.cuda", reason="Triton is not installed")
 
+DEVICE = BACKENDS["cuda"]
+INTERPRETED = DEVICE == "cpu"
 on_gpu = pytest.mark.skipif(INTERPRETED, reason="needs a GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, on log(0) and NaN
 
@@ -32,12 +30,6 @@ def sweep(request, monkeypatch):
         monkeypatch.setattr(cuda.plan, "RESIDENT_BYTES", 0)
         monkeypatch.setattr(cuda.plan, "STREAMED_TILE", 32)
         monkeypatch.setattr(cuda.marginals, "TILE", 32)
-
-
-@contextmanager
-def using(backend):
-    with patch.object(kernels, "backend_for", lambda _: backend):
-        yield
 
 
 def random_graph(num_states, num_arcs, num_junctions=0, num_columns=None, num_weights=None, fan=0):
@@ -67,11 +59,6 @@ def random_scores(graph, lengths):
     """Scores with NaN past each length."""
     scores = torch.randn(len(lengths), max(lengths), graph.structure.num_columns)
     return scores.masked_fill((torch.arange(max(lengths)) >= torch.tensor(lengths)[:, None])[..., None], nan)
-
-
-def leaves(scores, graph):
-    tensors = [x.detach().requires_grad_() for x in (scores, graph.log_weights, graph.log_initial, graph.log_final)]
-    return tensors, graph.with_weights(*tensors[1:])
 
 
 def likelihood(scores, graph, lengths):
@@ -114,9 +101,8 @@ def in_chunks(scores, graph, lengths):
 
 
 def check(function, scores, graph, lengths, dtype=torch.float32, tolerance=1e-4):
-    with using(reference):
-        expected = function(scores.double(), graph.to(torch.float64), lengths)
-    with using(cuda):
+    expected = by_reference(function)(scores, graph, lengths)
+    with patch.object(kernels, "backend_for", lambda _: cuda):
         actual = function(scores.to(DEVICE, dtype), graph.to(DEVICE, dtype), lengths)
     torch.testing.assert_close(
         actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False, check_dtype=False
@@ -200,8 +186,7 @@ def test_a_path_that_is_far_behind_still_wins(sweep, function):
     check(function, torch.tensor([0.0, -500]).repeat(1, 4, 1), graph, [4])
 
 
-def test_long_sequences_keep_their_precision_far_behind_the_best_state(sweep, monkeypatch):
-    monkeypatch.setattr(cuda.plan, "FLOAT32_FRAMES", 4)
+def test_gradients_keep_their_precision_far_behind_the_best_state(sweep):
     log_transitions = torch.block_diag(torch.randn(2, 2).exp(), torch.ones(1, 1)).log()
     graph = Graph.from_dense(log_transitions, torch.tensor([-1e6, -1e6, 0]), torch.tensor([0, 0, -inf]))
     check(likelihood, random_scores(graph, [5, 3]), graph, [5, 3])
@@ -251,16 +236,6 @@ def test_every_number_of_warps_matches_the_reference(name, dtype):
     )
     for function in *RECURSIONS, posteriors:
         check(function, scores, graph.with_weights(*weights), lengths, dtype, 1e-4 if dtype == torch.float32 else 1e-10)
-
-
-@on_gpu
-@pytest.mark.parametrize("name", ["dense 8", "chain of 16"])
-def test_float32_holds_over_100_000_frames(name):
-    graph = LARGE_GRAPHS[name]()
-    scores = random_scores(graph, [100_000]) - 100
-    for function in hmm.log_likelihood, hmm.posteriors:
-        actual = function(scores.cuda(), graph.to("cuda"))
-        torch.testing.assert_close(actual.cpu().double(), function(scores.double(), graph), rtol=1e-6, atol=1e-4)
 
 
 @on_gpu

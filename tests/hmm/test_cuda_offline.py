@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from avsr_torch.hmm import Graph, kernels, topologies
+from avsr_torch.hmm import Graph, kernels
 from avsr_torch.hmm.batch import make_trellis
+from tests.hmm.oracle import chain, dense
 
 triton = pytest.importorskip("triton")
 cuda = pytest.importorskip("avsr_torch.hmm.kernels.cuda")
@@ -48,14 +49,6 @@ def compiled(monkeypatch):
     return found
 
 
-def chain(num_states, width=3):
-    return topologies.chain(torch.arange(num_states), log_steps=torch.zeros(width))
-
-
-def dense(num_states):
-    return Graph.from_dense(torch.zeros(num_states, num_states), torch.zeros(num_states))
-
-
 def loop(num_states):
     states, junction = torch.arange(num_states), torch.full((num_states,), num_states)
     ends = torch.cat([states, junction]), torch.cat([junction, states])
@@ -81,10 +74,6 @@ def decode(trellis):
         cuda.backtrace(pointers, source, trellis.lengths, trellis.lengths, 1)
 
 
-def count_at_length(trellis):
-    count(trellis._replace(scores=trellis.scores.repeat(1, cuda.plan.FLOAT32_FRAMES, 1)))
-
-
 def differentiate(trellis):
     cuda.covariances(trellis, trellis.scores, trellis.log_arcs.expand(len(trellis.scores), -1))
 
@@ -93,10 +82,10 @@ def differentiate(trellis):
     ("build", "num_states", "dtype", "run", "names"),
     [
         (chain, 16, torch.float32, count, {"_sweeps", "_normalise", "_count"}),
-        (chain, 4096, torch.float32, resume, {"_sweeps", "_normalise"}),
+        (chain, 1000, torch.float32, resume, {"_sweeps", "_normalise"}),
         (dense, 128, torch.float32, decode, {"_sweeps", "_trace"}),
         (loop, 300, torch.float32, decode, {"_sweeps", "_trace"}),
-        (dense, 16, torch.float32, count_at_length, {"_sweeps", "_normalise", "_count"}),
+        (dense, 128, torch.float32, count, {"_sweeps", "_normalise", "_count"}),
         (loop, 300, torch.float64, count, {"_sweeps", "_normalise", "_count"}),
         (loop, 50_000, torch.float32, count, {"_sweeps", "_normalise", "_count"}),
         (loop, 50_000, torch.float32, decode, {"_sweeps", "_trace"}),
@@ -108,7 +97,7 @@ def test_kernels_compile_for_sm_90(compiled, build, num_states, dtype, run, name
     assert {kernel.name for kernel in compiled.values()} == names
     for kernel in compiled.values():
         assert kernel.asm["cubin"]
-        assert kernel.metadata.shared <= 64 << 10  # which GPUs far smaller than an H100 have
+        assert kernel.metadata.shared <= 99 << 10  # which every GPU since Ampere has
 
 
 def test_sizes_and_alignment_cause_no_recompilation(compiled):

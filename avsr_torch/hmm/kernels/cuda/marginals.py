@@ -65,18 +65,13 @@ def _normalise(
         terms = _joint(history, log_betas, states, inside & (states < num_states), SMOOTH) - top - rest
         if SMOOTH:
             terms = exp(terms, totals.dtype)
-            tl.debug_barrier()  # the result may overwrite the backward scores, which any thread may have been reading
         tl.store(result + states, terms, (times < frames) & (states < num_states))
 
 
 def normalise(trellis: Trellis, swept: Swept, smooth: bool) -> tuple[Tensor, Tensor]:
-    """Return the log filtered probabilities [B, T, S], or the posteriors; and the log of each frame's sum [B, T].
-
-    The posteriors take the place of `swept.log_betas` if they have its type.
-    """
+    """Return the log filtered probabilities [B, T, S], or the posteriors; and the log of each frame's sum [B, T]."""
     (size, frames, num_nodes), num_states = swept.history.shape[1:], trellis.log_initial.shape[1]
-    in_place = smooth and swept.log_betas.dtype == trellis.scores.dtype
-    result = swept.log_betas if in_place else trellis.scores.new_empty(size, frames, num_states)
+    result = trellis.scores.new_empty(size, frames, num_states)
     log_sums = swept.history.new_empty(size, frames)
     states = min(triton.next_power_of_2(num_states), TILE)
     launch(

@@ -9,13 +9,10 @@ import torch
 from torch import Tensor
 from triton import next_power_of_2
 
-# The largest table, in bytes of weights, that the registers of 16 warps hold with next to no spills.
+# The largest table, in bytes of weights, that 16 warps keep on chip.
 RESIDENT_BYTES = 1 << 16
 # How many float32 arcs the streamed sweep takes at a time.
 STREAMED_TILE = 4096
-# In a long chain the states that matter fall hundreds of nats behind the best, and float32 rounds them at every frame.
-# That moves posteriors by about 1e-4 at this length and by up to 1e-2 at four times it, so beyond it nodes are float64.
-FLOAT32_FRAMES = 2048
 
 
 class ArcLists(NamedTuple):
@@ -67,7 +64,16 @@ def schedule(lists: ArcLists, num_states: int) -> Tensor:
     return torch.stack([nodes.int(), lists.starts.gather(2, nodes), degrees.gather(2, nodes)], 2)
 
 
-def choose_tiling(lists: ArcLists, num_states: int, directions: int, itemsize: int, may_reside: bool) -> Tiling:
+def node_type(dtype: torch.dtype, directions: int) -> torch.dtype:
+    """Return the type of the nodes' scores, given that of the inputs.
+
+    The states that matter may be far behind a frame's best, where float32 is coarse. A total loses only its last digits
+    to that, but posteriors are differences of such scores, and on a long chain would be off by 1e-2.
+    """
+    return torch.float64 if directions == 2 else dtype
+
+
+def choose_tiling(lists: ArcLists, num_states: int, directions: int, dtype: torch.dtype, may_reside: bool) -> Tiling:
     """Keep the graph in registers if its tables fit there, padded to the largest degree."""
     num_nodes = lists.starts.shape[2] - 1
     nodes, junctions = next_power_of_2(max(num_nodes, 2)), next_power_of_2(num_nodes - num_states)
@@ -76,10 +82,11 @@ def choose_tiling(lists: ArcLists, num_states: int, directions: int, itemsize: i
     )
     # Whatever its degree, a node needs about as many registers as three arcs do.
     entries = nodes * max(depth, 3) + junctions * junction_depth
-    if not may_reside or entries * itemsize > RESIDENT_BYTES:
+    itemsize = node_type(dtype, directions).itemsize
+    if not may_reside or entries * dtype.itemsize > RESIDENT_BYTES:
         tile = STREAMED_TILE * 4 // itemsize
         tile = tile if lists.arcs.shape[2] > tile else max(tile // 4, 16)
         return Tiling(0, 0, 0, 0, tile, max(tile * itemsize // 1024, 1))
     # Few warps make cheap barriers: two nodes a thread, unless the table needs more threads' registers.
-    warps = max(min(nodes // 64, 16), next_power_of_2(entries * itemsize) // 4096, 1)
+    warps = min(max(nodes // 64, next_power_of_2(entries * itemsize) // 4096, 1), 16)
     return Tiling(nodes, depth, junctions, junction_depth, 128 * warps, warps)

@@ -72,10 +72,10 @@ def run_resident(
         entering, positions = _collect(log_nodes, state_table, NODES, DEPTH, BEST)
         crossed = sweep.resumed | (step > 0)
         entering = tl.where(is_state & ~crossed, log_nodes, entering)
-        shift = largest(entering + scores)
+        shift = largest((entering + scores).to(scores.dtype))
         log_offset += shift.to(tl.float64)
         # The shift meets the scores first: where both are large, their difference is exact.
-        log_nodes = tl.where(is_state, entering + (scores - finite(shift)), log_nodes)
+        log_nodes = tl.where(is_state, entering + (scores.to(entering.dtype) - finite(shift)), log_nodes)
         if BEST:
             if JUNCTIONS > 0:
                 positions = tl.where(is_state, positions, tl.gather(into_junctions, as_junction, 0))

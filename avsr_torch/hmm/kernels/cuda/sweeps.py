@@ -151,8 +151,8 @@ def run_sweeps(
     (size, frames, num_columns), (num_graphs, num_arcs) = scores.shape, trellis.source.shape
     num_nodes = num_states + trellis.num_junctions
     lists = cached(plan.list_arcs, trellis.source, trellis.target, num_states, trellis.num_junctions)
-    dtype = torch.float64 if directions == 2 and frames > plan.FLOAT32_FRAMES else scores.dtype
-    tiling = plan.choose_tiling(lists, num_states, directions, dtype.itemsize, may_reside=values is None)
+    dtype = plan.node_type(scores.dtype, directions)
+    tiling = plan.choose_tiling(lists, num_states, directions, scores.dtype, may_reside=values is None)
     log_weights = plan.in_position(lists, trellis.log_arcs, directions)
 
     unused = scores.new_empty(0)
