@@ -5,8 +5,8 @@
     python scripts/benchmark_engine.py --only chain --peers dynamax  # the rows whose group or name has a word
     python scripts/benchmark_engine.py --device cuda
 
-Times are medians, after a first call that leaves out compilation. The exit status is 1 if the engine disagrees with
-the row's oracle. A peer that disagrees is marked, and still counts as a peer.
+Each time is the fastest of repeated calls, after one that leaves out compilation. The exit status is 1 if the engine
+disagrees with the row's oracle. A peer that disagrees is marked, and still counts as a peer.
 """
 
 import argparse

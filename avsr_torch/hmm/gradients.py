@@ -73,7 +73,7 @@ def _forward_backward_gradients(
 
     if for_scores and columns is None:
         gradients[0] = _without(ignored, of_states * scale[..., None])
-    elif for_scores:
+    if for_scores and columns is not None:
         of_columns = torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
         gradients[0] = _without(ignored, of_columns.mul_(scale[..., None]))
     if for_arcs:
@@ -120,6 +120,6 @@ def _refuse(ctx: Any, *_: Tensor) -> Gradients:
     )
 
 
-torch.library.register_autograd(ops.forward_backward, _forward_backward_gradients, setup_context=_save)
-torch.library.register_autograd(ops.viterbi, _viterbi_gradients, setup_context=_save)
-torch.library.register_autograd(ops.covariances, _refuse)
+torch.library.register_autograd("avsr_torch::forward_backward", _forward_backward_gradients, setup_context=_save)
+torch.library.register_autograd("avsr_torch::viterbi", _viterbi_gradients, setup_context=_save)
+torch.library.register_autograd("avsr_torch::covariances", _refuse)

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -68,7 +67,7 @@ def _measure(contender, agrees, seconds, device):
     times = [first]
     while sum(times) < seconds or (len(times) < 5 and sum(times) < 5 * seconds):
         times.append(timed())
-    return Measurement(1000 * statistics.median(times), megabytes, agreed)
+    return Measurement(1000 * min(times), megabytes, agreed)
 
 
 def _with_peak_memory(call, device):

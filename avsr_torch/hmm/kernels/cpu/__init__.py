@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avsr_torch.hmm.kernels.cpu import backward, expectation, paths, sweep
+from avsr_torch.hmm.kernels.cpu import backward, expectation, paths, sweep, tracing
 from avsr_torch.hmm.kernels.cpu.launch import count_workers, launch
 from avsr_torch.hmm.kernels.cpu.plan import Plan, count_blocks, plan_backward, plan_forward
 from avsr_torch.hmm.kernels.cpu.room import make_room
@@ -125,5 +125,5 @@ def backtrace(
 ) -> tuple[Tensor, Tensor]:
     states, arcs = source.new_empty(backpointers.shape[:2]), source.new_empty(*backpointers.shape[:2], 2)
     inputs = map(_array, (backpointers, source, last_states, lengths))
-    paths.backtrace(*inputs, num_states, states.numpy(), arcs.numpy())
+    tracing.backtrace(*inputs, num_states, states.numpy(), arcs.numpy())
     return states, arcs

@@ -5,9 +5,10 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = extending.intrinsic  # its stubs wrongly expect callers to pass the typing context
 
 _INT64 = ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_INT64, _INT64])  # the address of a kernel's arguments, and a worker's number

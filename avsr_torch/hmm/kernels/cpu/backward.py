@@ -9,7 +9,18 @@ from avsr_torch.hmm.kernels.cpu import dense, steps
 from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
 from avsr_torch.hmm.kernels.cpu.room import RECENT, Desk, Room, desk_of, recent_stride
-from avsr_torch.hmm.kernels.cpu.simd import LANES, Pointer, Vector, full, load, multiply_add, prefetch, row_of, store
+from avsr_torch.hmm.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    full,
+    load,
+    multiply_add,
+    prefetch,
+    prefetch_to_write,
+    row_of,
+    store,
+)
 from avsr_torch.hmm.kernels.cpu.sweep import alpha_at, hand_on, multiply_team, sweep_forward
 from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
@@ -91,7 +102,7 @@ def _sweep_backward(batch: Batch, team: Team, route: Route, room: Room, worker: 
             for at in range(0, route.state_blocks * LANES, LANES):
                 store_states(posteriors, num_states, at, load(desk.products + at) * scale)
                 # The processor doesn't foresee rows that are taken from last to first.
-                prefetch(posteriors + (at - 2 * num_states))
+                prefetch_to_write(posteriors + (at - 2 * num_states))
                 prefetch(alpha_at(room, desk, route, t - 2) + at)
                 prefetch(alpha_at(room, desk, route, t - 2) + route.blocks * LANES + at)
                 prefetch_scores(frames_of(batch, sequence), t - 2, at)
@@ -125,7 +136,7 @@ def forward_backward(
     results: Results,
 ) -> None:
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, room.team)
+    team = next_team(batch, tickets, worker, room.team)
     while team.size > 0:
         ahead = route_of(forward_plan, team.sequences[0], row_of(room.forward_weights, worker))
         back = route_of(backward_plan, team.sequences[0], row_of(room.backward_weights, worker))
@@ -136,4 +147,4 @@ def forward_backward(
         _sweep_backward(batch, team, back, room, worker, results)
         for member in range(team.size):
             fill_unswept(team.sequences[member], team.lengths[member], back, results)
-        team = next_team(batch, tickets, room.team)
+        team = next_team(batch, tickets, worker, room.team)

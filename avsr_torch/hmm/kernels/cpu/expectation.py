@@ -10,14 +10,13 @@ import numpy as np
 
 from avsr_torch.hmm.kernels.cpu import steps
 from avsr_torch.hmm.kernels.cpu.backward import Results, beta_at, fill_unswept, move_tallies
-from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
+from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
 from avsr_torch.hmm.kernels.cpu.room import Room, desk_of
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
     Vector,
-    allocate_vectors,
     full,
     gather,
     lane_sum,
@@ -162,7 +161,7 @@ def covariances(
     values: Values,
     results: Results,
 ) -> None:
-    team = next_team(batch, tickets, 1)
+    team = next_team(batch, tickets, worker, 1)
     while team.size > 0:
         sequence, length = team.sequences[0], team.lengths[0]
         ahead = route_of(forward_plan, sequence, row_of(room.forward_weights, worker))
@@ -174,4 +173,4 @@ def covariances(
             _sweep_pasts(team, ahead, room, values, worker)
             _sweep_futures(batch, team, back, room, values, worker, results)
         fill_unswept(sequence, length, back, results)
-        team = next_team(batch, tickets, 1)
+        team = next_team(batch, tickets, worker, 1)

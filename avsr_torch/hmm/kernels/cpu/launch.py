@@ -15,6 +15,7 @@ import torch
 
 from avsr_torch.hmm.kernels import IMPORTING_PROCESS
 from avsr_torch.hmm.kernels.cpu import addresses
+from avsr_torch.hmm.kernels.cpu.simd import LANES
 
 # Numba checks only the kernel's own file for changes, so the cache's names cover the files that it inlines too.
 _VERSION = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[:12]
@@ -22,14 +23,22 @@ _VERSION = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).p
 # Vector operations that a thread must have to do, some tens of microseconds' worth, to repay waking it.
 _WORK_PER_THREAD = 10_000
 
+_CACHE_LINE = 64
+_APART = 64  # vectors between workers: a page, or each one's prefetcher keeps taking the other's memory
+
 _pool_lock = threading.Lock()
 _kernel_addresses: dict[Hashable, int] = {}
+
+
+def _jit(function: Callable, **options: Any) -> Any:
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(function, **options)
 
 
 def compiled(function: Callable, **options: Any) -> Any:
     """Compile on first use for each dtype, and keep the result on disk wherever something is writable."""
     function.__qualname__ += f"_{_VERSION}"
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    dispatcher = _jit(function, nogil=True, **options)
     with suppress(RuntimeError):
         dispatcher.enable_caching()
     return dispatcher
@@ -42,8 +51,7 @@ def kernel(function: Callable) -> Any:
 
 def inlined(function: Callable) -> Any:
     """Compile a part of a kernel."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(function, forceinline=True, error_model="numpy", **options)
+    return _jit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 def _spread(task: int, arguments: int, workers: int) -> None:
@@ -59,6 +67,14 @@ def _enter(spread: int, workers: int, function: int, arguments: tuple) -> None:
 _spread, _enter = compiled(_spread, parallel=True), kernel(_enter)
 
 
+def allocate_vectors(workers: int, count: int, dtype: np.typing.DTypeLike, zeros: bool = False) -> np.ndarray:
+    """Allocate `count` vectors for each worker, on cache lines, with a margin on either side that kernels may read."""
+    size = (count + (_APART if workers > 1 else 1)) * LANES
+    memory = (np.zeros if zeros else np.empty)(workers * size + 2 * LANES, dtype)
+    start = LANES + -memory.__array_interface__["data"][0] % _CACHE_LINE // memory.itemsize
+    return memory[start : start + workers * size].reshape(workers, size)
+
+
 def count_workers(num_sequences: int, work: int) -> int:
     """Return how many threads should share a batch. A forked process has one: OpenMP does not survive a fork."""
     if os.getpid() != IMPORTING_PROCESS:
@@ -67,8 +83,11 @@ def count_workers(num_sequences: int, work: int) -> int:
 
 
 def launch(function: Any, workers: int, *arguments: Any) -> None:
-    """Run `function(worker, tickets, *arguments)` on each worker. They take jobs from `tickets` until none is left."""
-    arguments = np.zeros(1, np.int64), *arguments
+    """Run `function(worker, tickets, *arguments)` on each worker, or on worker 0 alone.
+
+    They share out jobs with `take_ticket`. `tickets` has a counter for each worker, on a cache line of its own.
+    """
+    arguments = np.zeros((workers, LANES), np.int64), *arguments
     # Not every threading layer can be entered by two threads at once, so a second caller works alone.
     if workers == 1 or not _pool_lock.acquire(blocking=False):
         function(0, *arguments)
@@ -95,7 +114,7 @@ def _run_on_threads(function: Any, workers: int, arguments: tuple) -> None:
         numba.set_num_threads(threads_before)
 
 
-def _kinds(arguments: tuple) -> Hashable:
+def _kinds(arguments: tuple) -> tuple:
     """Tell apart whatever Numba types differently, in a fraction of the time that `numba.typeof` takes."""
     return tuple(
         (x.dtype.num, x.ndim, x.flags.num)

@@ -1,18 +1,17 @@
-"""The Viterbi kernels. They work on rows of logs, shifted every frame to keep the best near 0."""
+"""The Viterbi kernel. It works on rows of logs, shifted every frame to keep the best near 0."""
 
 from math import inf, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
 
-from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
+from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
 from avsr_torch.hmm.kernels.cpu.room import size_team
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
     Vector,
-    allocate_vectors,
     first_lane,
     full,
     gather,
@@ -20,11 +19,12 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     lane_sum,
     load,
     maximum,
-    prefetch,
+    prefetch_to_write,
     row_of,
     store,
     where,
 )
+from avsr_torch.hmm.kernels.cpu.tracing import Pointers, export, trace
 from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
     Frames,
@@ -36,6 +36,7 @@ from avsr_torch.hmm.kernels.cpu.views import (
     load_states,
     load_tails,
     next_team,
+    prefetch_scores,
     route_of,
 )
 from avsr_torch.hmm.kernels.cpu.wide import LOWEST
@@ -67,17 +68,6 @@ class Results(NamedTuple):
     arcs: np.ndarray  # [B, T, 2]
     backpointers: np.ndarray  # [B, T, S + J]
     log_scores: np.ndarray  # [B, S]
-
-
-class _Pointers(NamedTuple):
-    """One sequence's backpointers, and the arcs that they name."""
-
-    rows: Pointer
-    width: int
-    num_states: int
-    first_junction: int  # its place in a row
-    source: Pointer
-    num_arcs: int
 
 
 def make_room(batch: Batch, workers: int, plan: Plan) -> Room:
@@ -141,6 +131,8 @@ def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -
     for block in range(route.state_blocks, route.blocks if crossed else 0):
         store(left + block * LANES, _best_arcs(route, left, block, pointers))
     for block in range(route.state_blocks):
+        prefetch_scores(frames, t + 4, block * LANES)
+        prefetch_to_write(pointers + (4 * route.blocks + block) * LANES)
         scores = load_scores(frames, t, block * LANES)
         best = _best_arcs(route, left, block, pointers) if crossed else load(left + block * LANES)
         best = (best - shift) + scores
@@ -176,42 +168,8 @@ def _sweep(batch: Batch, team: Team, route: Route, check: Vector, room: Room, wo
 
 
 @inlined
-def _step_back(pointers: _Pointers, t: int, place: int) -> tuple[int, int]:
-    """Return the arc into the node at a place in frame t's row, and the node that it comes from; or -1 twice."""
-    arc = np.int64(pointers.rows[t * pointers.width + place])
-    return (arc, pointers.source[arc]) if np.uint64(arc) < np.uint64(pointers.num_arcs) else (-1, -1)
-
-
-@inlined
-def _trace(pointers: _Pointers, state: int, length: int, frames: int, states: Pointer, arcs: Pointer) -> None:
-    t = length - 1
-    while t >= 0 and 0 <= state < pointers.num_states:
-        prefetch(pointers.rows + (t - 8) * pointers.width + state)
-        states[t], arcs[2 * t] = state, -1
-        arcs[2 * t + 1], state = _step_back(pointers, t, state)
-        if state >= pointers.num_states:
-            arcs[2 * t], state = _step_back(pointers, t, pointers.first_junction + state - pointers.num_states)
-        t -= 1
-    for first, end in (np.int64(0), t + 1), (length, frames):
-        fill(states + first, end - first, -1)
-        fill(arcs + 2 * first, 2 * (end - first), -1)
-
-
-@inlined
-def _export(pointers: _Pointers, length: int, frames: int, num_nodes: int, backpointers: Pointer) -> None:
-    """Copy pointers into rows that have no gap between states and junctions."""
-    for t in range(length):
-        row, exported = pointers.rows + t * pointers.width, backpointers + t * num_nodes
-        for state in range(pointers.num_states):
-            exported[state] = row[state]
-        for junction in range(num_nodes - pointers.num_states):
-            exported[pointers.num_states + junction] = row[pointers.first_junction + junction]
-    fill(backpointers + length * num_nodes, (frames - length) * num_nodes, -1)
-
-
-@inlined
 def _finish(
-    batch: Batch, sequence: int, length: int, row: Pointer, offset: float, pointers: _Pointers, results: Results
+    batch: Batch, sequence: int, length: int, row: Pointer, offset: float, pointers: Pointers, results: Results
 ) -> None:
     """Write a sequence's results, from its last row and an offset that is NaN if it is spoiled."""
     frames, whole = batch.scores.shape[1], results.states.shape[1] > 0
@@ -223,9 +181,9 @@ def _finish(
     results.log_totals[sequence] = offset + best if length else 0.0
     length = 0 if isnan(offset) else length
     if whole:
-        _trace(pointers, last_state, length, frames, row_of(results.states, sequence), row_of(results.arcs, sequence))
+        trace(pointers, last_state, length, frames, row_of(results.states, sequence), row_of(results.arcs, sequence))
     else:
-        _export(pointers, length, frames, results.backpointers.shape[2], row_of(results.backpointers, sequence))
+        export(pointers, length, frames, results.backpointers.shape[2], row_of(results.backpointers, sequence))
         shift = nan if isnan(offset) else best if last_state >= 0 else 0.0
         for state in range(pointers.num_states):
             row_of(results.log_scores, sequence)[state] = row[state] - shift
@@ -236,7 +194,7 @@ def viterbi(
     worker: int, tickets: np.ndarray, batch: Batch, plan: Plan, source: np.ndarray, room: Room, results: Results
 ) -> None:
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, room.team)
+    team = next_team(batch, tickets, worker, room.team)
     while team.size > 0:
         route = route_of(plan, team.sequences[0], row_of(room.weights, worker))
         if not loaded:
@@ -246,25 +204,6 @@ def viterbi(
             sequence, length, desk = team.sequences[member], team.lengths[member], _desk_of(room, worker, member, route)
             offset = nan if isnan(first_lane(lane_sum(load(desk.check)))) else row_of(room.offsets, worker)[member]
             layout = route.blocks * LANES, batch.log_initial.shape[1], route.state_blocks * LANES
-            pointers = _Pointers(desk.pointers, *layout, row_of(source, sequence), source.shape[1])
+            pointers = Pointers(desk.pointers, *layout, row_of(source, sequence), source.shape[1])
             _finish(batch, sequence, length, _row_at(desk, route, length - 1), offset, pointers, results)
-        team = next_team(batch, tickets, room.team)
-
-
-@kernel
-def backtrace(
-    backpointers: np.ndarray,
-    source: np.ndarray,
-    last_states: np.ndarray,
-    lengths: np.ndarray,
-    num_states: int,
-    states: np.ndarray,
-    arcs: np.ndarray,
-) -> None:
-    size, frames, width = backpointers.shape
-    for sequence in range(size):
-        rows, own_source = row_of(backpointers, sequence), row_of(source, sequence)
-        pointers = _Pointers(rows, width, num_states, num_states, own_source, source.shape[1])
-        _trace(
-            pointers, last_states[sequence], lengths[sequence], frames, row_of(states, sequence), row_of(arcs, sequence)
-        )
+        team = next_team(batch, tickets, worker, room.team)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from avsr_torch.hmm.kernels.cpu.dense import TEAM, count_weight_vectors
-from avsr_torch.hmm.kernels.cpu.launch import inlined
+from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined
 from avsr_torch.hmm.kernels.cpu.plan import Plan
-from avsr_torch.hmm.kernels.cpu.simd import LANES, Pointer, allocate_vectors, row_of
+from avsr_torch.hmm.kernels.cpu.simd import LANES, Pointer, row_of
 from avsr_torch.hmm.kernels.cpu.views import DENSE, Batch, Route
 
 RECENT = 16  # frames whose dense counts are added in one pass

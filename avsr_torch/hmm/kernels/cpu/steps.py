@@ -21,6 +21,7 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     mantissa_of,
     maximum,
     minimum,
+    prefetch_to_write,
     store,
     where,
 )
@@ -129,14 +130,17 @@ def advance(
     left: Pointer,
     shift: Vector,
     right: Pointer,
+    upcoming: Pointer,
     plain_sums: Pointer,
     check: Vector,
 ) -> tuple[Vector, Vector]:
-    """Do `transition` and `emit` in one pass, shifting by the top of `left`."""
+    """Do `transition` and `emit` in one pass, shifting by the top of `left`. `upcoming` is a row soon to be written."""
     _enter_junctions(route, left)
     top = full(right, wide.LOWEST)
     for block in range(route.state_blocks):
         prefetch_scores(frames, t + 3, block * LANES)
+        prefetch_to_write(upcoming + block * LANES)
+        prefetch_to_write(upcoming + (route.blocks + block) * LANES)
         scores = load_scores(frames, t, block * LANES)
         mantissa, exponent = _enter_states(route, left, shift, plain_sums, block)
         exponent = _store_emitted(route, scores, mantissa, exponent - shift, right + block * LANES)

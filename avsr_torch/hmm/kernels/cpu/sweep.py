@@ -88,10 +88,13 @@ def sweep_forward(
             offsets[member] += first_lane(top)
             if t > 0 or row_of(batch.resumed, sequence)[0]:
                 left = alpha_at(room, desk, route, t - 1) if t > 0 else desk.betas
-                top, frames_check = steps.advance(route, frames, t, left, top, row, desk.plain_sums, load(desk.check))
+                upcoming = alpha_at(room, desk, route, t + 4)
+                top, check = steps.advance(
+                    route, frames, t, left, top, row, upcoming, desk.plain_sums, load(desk.check)
+                )
             else:
-                top, frames_check = steps.emit(route, frames, t, row, top, load(desk.check))
-            store(desk.check, frames_check)
+                top, check = steps.emit(route, frames, t, row, top, load(desk.check))
+            store(desk.check, check)
             hand_on(route, desk, row, top)
             if log_filtered.shape[1]:
                 _store_filtered(route, row, top, num_states, row_of(log_filtered, sequence) + t * num_states)
@@ -119,7 +122,7 @@ def forward(
 ) -> None:
     _, kept, num_states = log_filtered.shape
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, room.team)
+    team = next_team(batch, tickets, worker, room.team)
     while team.size > 0:
         route = route_of(plan, team.sequences[0], row_of(room.forward_weights, worker))
         if not loaded:
@@ -130,4 +133,4 @@ def forward(
             if isnan(log_totals[sequence]):
                 fill(row_of(log_filtered, sequence), length * num_states, nan)
             fill(row_of(log_filtered, sequence) + length * num_states, (kept - length) * num_states, -inf)
-        team = next_team(batch, tickets, room.team)
+        team = next_team(batch, tickets, worker, room.team)

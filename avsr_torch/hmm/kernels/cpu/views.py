@@ -73,10 +73,19 @@ class Route(NamedTuple):
 
 
 @inlined
-def next_team(batch: Batch, tickets: np.ndarray, size: int) -> Team:
-    """Take sequences that no worker has had. The team's size is not positive once none is left."""
-    first = take_ticket(tickets) * size
-    return Team(row_of(batch.order, 0) + first, row_of(batch.lengths, 0) + first, min(size, len(batch.order) - first))
+def next_team(batch: Batch, tickets: np.ndarray, worker: int, size: int) -> Team:
+    """Take sequences that no worker has had; none once all are done.
+
+    A worker starts on its own share of the batch, which is likely to be in its cache, and then helps with the others'.
+    """
+    workers, count = len(tickets), len(batch.order)
+    teams = -(-count // size)
+    for turn in range(workers):
+        owner = (worker + turn) % workers
+        first = (teams * owner // workers + take_ticket(tickets[owner])) * size
+        if first < teams * (owner + 1) // workers * size:
+            return Team(row_of(batch.order, 0) + first, row_of(batch.lengths, 0) + first, min(size, count - first))
+    return Team(row_of(batch.order, 0), row_of(batch.lengths, 0), 0)
 
 
 @inlined
