@@ -1,9 +1,8 @@
 """Measure the lip contours against labelled photographs and video, by the path that `avsr inspect` takes.
 
-    python scripts/measure_lips.py $AVSR_TEST_DATA [--grey] [--colour hue-saturation]
+    python scripts/measure_lips.py $AVSR_TEST_DATA [--held-out] [--grey] [--colour hue-saturation]
 
-The contours' constants were chosen on every second photograph and on every third clip of other_speakers.csv. The
-rest are reported apart, as "held out".
+The contours' constants were chosen on every second photograph and on 6 to 11 clips of each speaker.
 """
 
 import argparse
@@ -24,6 +23,7 @@ from avsr_torch.features.lips import LipContours, Mouth
 from avsr_torch.features.lips.colour import COLOUR_MAPS, grey
 
 SUBPIXELS = 8
+HELD_OUT = slice(5, None, 3)  # of each speaker's clips
 NEAR = 0.06  # eye distances
 
 
@@ -79,9 +79,7 @@ def agreement(clips: list[np.ndarray]) -> tuple[float, float, float]:
     return (rows[:, 0] <= NEAR).mean(), inner, outer
 
 
-def speakers(
-    inspector: Inspector, data: Path, manifest: str, clips: slice = slice(None)
-) -> dict[str, list[np.ndarray]]:
+def speakers(inspector: Inspector, data: Path, manifest: str, clips: slice) -> dict[str, list[np.ndarray]]:
     """`compare` for `clips` of each speaker in a manifest."""
     landmarks, paths = np.load(data / "grid/landmarks.npz"), defaultdict(list)
     for row in csv.DictReader((data / "grid" / manifest).read_text().splitlines()):
@@ -109,6 +107,7 @@ def milliseconds_a_frame(contours: LipContours, mouths: list[Mouth]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--held-out", action="store_true", help="use only clips that no constant was chosen on")
     parser.add_argument("--grey", action="store_true", help="take the colour out of the mouth regions")
     parser.add_argument("--colour", choices=COLOUR_MAPS, default="adaptive", help="the lip-colour map")
     options = parser.parse_args()
@@ -122,16 +121,10 @@ def main() -> None:
 
     print("\n| Speaker | Clips | Corners within 6% | Inner opening, r | Outer height, r |\n|---|---|---|---|---|")
     for manifest in ("test.csv", "other_speakers.csv"):
-        for speaker, clips in speakers(inspector, options.data, manifest).items():
-            parts = [clips] if manifest == "test.csv" else [clips, [c for i, c in enumerate(clips) if i % 3]]
-            columns = zip(*((len(part), *agreement(part)) for part in parts), strict=True)
-            forms = ("d", ".1%", ".2f", ".2f")
-            cells = [
-                f"{whole:{form}}" + "".join(f" ({value:{form}})" for value in held_out)
-                for (whole, *held_out), form in zip(columns, forms, strict=True)
-            ]
-            print(f"| {speaker} | {' | '.join(cells)} |", flush=True)
-    print("In brackets: the held-out clips.")
+        chosen = HELD_OUT if options.held_out else slice(None)
+        for speaker, clips in speakers(inspector, options.data, manifest, chosen).items():
+            near, inner, outer = agreement(clips)
+            print(f"| {speaker} | {len(clips)} | {near:.1%} | {inner:.2f} | {outer:.2f} |", flush=True)
 
     mouths = list(inspector.mouths(Recording(min((options.data / "grid/s1").iterdir()))))
     print(f"\nContours: {milliseconds_a_frame(contours, mouths):.2f} ms a frame on one thread")

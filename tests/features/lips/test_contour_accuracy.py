@@ -25,7 +25,7 @@ def test_the_outer_lip_is_found_on_every_photograph(real_data, inspector):
 
 @pytest.mark.parametrize("manifest", ["test.csv", "other_speakers.csv"])
 def test_corners_and_opening_agree_with_the_landmarks_of_every_speaker(real_data, inspector, manifest):
-    for speaker, clips in speakers(inspector, real_data, manifest, slice(1, 9, 3)).items():
+    for speaker, clips in speakers(inspector, real_data, manifest, slice(5, 12, 3)).items():
         near, inner, outer = agreement(clips)
         assert near >= 0.98, speaker
         assert min(inner, outer) >= 0.8, speaker
