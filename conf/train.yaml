@@ -1,7 +1,9 @@
 defaults:
   - job
   - stages/order
+  - stages/noise
   - stages/asynchrony
+  - stages/weighting
   - audio: mfcc
   - video: appearance
   - face: detector
@@ -30,4 +32,4 @@ arrays: # what is done to each stream that a manifest lists as .npy files: delta
   mean_window: null
   context: 5
   step: 1
-fusion: null # the model's default; null for msp, or the only stream
+fusion: null # the model's default; null for adaptive, or the only stream

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _PROBED = 20
 # The names of fusions and of streams that training adds.
-_RESERVED = ("concat", "guide", "async", "adaptive", "async_adaptive", "snr", "async_snr")
+_RESERVED = ("concat", "guide", "robust_audio", "async", "adaptive", "async_adaptive", "snr", "async_snr")
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe:

@@ -25,7 +25,7 @@ class WhiteNoise(nn.Module):
         self.snr = checked("snr", snr, -_MAX_SNR, _MAX_SNR)
 
     def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
-        return sound + _scaled(torch.randn(len(sound), generator=generator), sound, self.snr)
+        return sound + at_snr(torch.randn(len(sound), generator=generator), sound, self.snr)
 
 
 class FileNoise(nn.Module):
@@ -49,7 +49,7 @@ class FileNoise(nn.Module):
         if not stretch.any():  # no gain brings digital silence to the SNR: go on to where the noise resumes
             first += int(noise.roll(-first).nonzero()[0])
             stretch = noise[(first + positions) % len(noise)]
-        return sound + _scaled(stretch, sound, self.snr)
+        return sound + at_snr(stretch, sound, self.snr)
 
 
 class Bursts(nn.Module):
@@ -65,7 +65,7 @@ class Bursts(nn.Module):
     def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
         phase = torch.rand((), generator=generator)
         on = (torch.arange(len(sound), dtype=torch.float64) / (rate * self.period) + phase) % 1 < 0.5
-        return sound + _scaled(torch.randn(len(sound), generator=generator), sound, self.snr) * on.to(sound.device)
+        return sound + at_snr(torch.randn(len(sound), generator=generator), sound, self.snr) * on.to(sound.device)
 
 
 class Echo(nn.Module):
@@ -83,7 +83,7 @@ class Echo(nn.Module):
             return sound
         size = 1 << (len(sound) + len(response)).bit_length()
         heard = torch.fft.irfft(torch.fft.rfft(sound, size) * torch.fft.rfft(response, size), size)
-        return _scaled(heard[: len(sound)], sound, 0)
+        return at_snr(heard[: len(sound)], sound, 0)
 
 
 class Clipping(nn.Module):
@@ -113,7 +113,7 @@ def room_response(rt60: float, rate: int, generator: torch.Generator) -> Tensor:
     return response / response.norm()
 
 
-def _scaled(noise: Tensor, sound: Tensor, snr: float) -> Tensor:
+def at_snr(noise: Tensor, sound: Tensor, snr: float) -> Tensor:
     """The noise at a power of exactly `snr` dB below the sound's. Silence stays silent."""
     noise = noise.to(sound.device)
     gain = sound.double().norm() / noise.double().norm() * 10 ** (-snr / 20)

@@ -10,7 +10,8 @@ from avsr_torch.fusion.weighting import FrameWeightedProduct
 
 _SPREAD = 8.0  # nats from a frame's best score down to its mean, once a stream's scores are in their common unit
 _FLOOR = 30 * _SPREAD  # below the best score; a state that is ruled out counts as this far down
-_CUES = 7
+_CUES = 7  # the last is the agreement with the other streams
+_FIRST_WEIGHT, _OTHER_WEIGHT = 3.0, 1.0  # before training, in the common unit
 _KERNEL, _DILATIONS = 5, (1, 4, 12)
 _MEMORY, _AHEAD = 200, 30  # frames that the running mean covers
 
@@ -18,7 +19,9 @@ _MEMORY, _AHEAD = 200, 30  # frames that the running mean covers
 class StreamGate(nn.Module):
     """A weighting: temporal convolutions over a few cues of how each stream's scores look, and how far they agree.
 
-    It sees nothing of which state is which, so a few clips can train it. It looks 64 frames ahead.
+    The first stream is judged by its own cues, so no damage to another can cost it its weight. Each other stream is
+    judged beside the first. The gate sees nothing of which state is which, so a few clips can train it. It looks 64
+    frames ahead.
 
     Args:
         silence: the number of columns at the end that are silence.
@@ -28,16 +31,18 @@ class StreamGate(nn.Module):
     centre: Tensor
     gain: Tensor
 
-    def __init__(self, streams: Sequence[str], silence: int = 0, width: int = 32) -> None:
+    def __init__(self, streams: Sequence[str], silence: int = 0, width: int = 16) -> None:
         super().__init__()
         self.streams, self.silence, self.width = tuple(streams), silence, width
-        cues = _CUES * len(streams)
         self.register_buffer("unit", torch.ones(len(streams)))
         self.register_buffer("centre", torch.zeros(len(streams), _CUES))
         self.register_buffer("gain", torch.ones(len(streams), _CUES))
-        self.entry = nn.Linear(cues + len(streams), width)
-        self.layers = nn.ModuleList(nn.Conv1d(width, width, _KERNEL, padding="same", dilation=d) for d in _DILATIONS)
-        self.head = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, len(streams)))
+        self.judges = nn.ModuleList(
+            [
+                _Judge(_CUES - 1, width, _FIRST_WEIGHT),
+                *(_Judge(2 * _CUES + 1, width, _OTHER_WEIGHT) for _ in streams[1:]),
+            ]
+        )
 
     @torch.no_grad()
     def calibrate(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None) -> None:
@@ -56,16 +61,11 @@ class StreamGate(nn.Module):
         """Weights `[B, T, streams]`, which need not add up to 1. An invalid stream's is 0."""
         cues, present = self._cues(scores, valid)
         # The squashing keeps damage beyond any seen in training from throwing the network far off.
-        cues = (((cues - self.centre) * self.gain).asinh() * present).flatten(2)
-        present = present[..., 0]
-        # Zeros on frames with no evidence, padding among them, are what the convolutions assume past the ends.
-        heard = present.any(2, keepdim=True)
-        hidden = nn.functional.gelu(self.entry(torch.cat([cues, present], 2).to(self.unit.dtype))) * heard
-        for layer in self.layers:
-            hidden = hidden + nn.functional.gelu(layer(hidden.mT).mT) * heard
-        lately = _running_sum(hidden) / _running_sum(heard).clamp(min=1)
-        logits = self.head(torch.cat([hidden, lately.to(hidden.dtype)], 2))
-        return nn.functional.softplus(logits) * self.unit * present
+        cues = (((cues - self.centre) * self.gain).asinh() * present).to(self.unit.dtype)
+        (first, *others), masks = cues.unbind(2), present.unbind(2)
+        seen = [first[..., :-1], *(torch.cat([own, first, masks[0]], 2) for own in others)]
+        weights = [judge(each, mask) for judge, each, mask in zip(self.judges, seen, masks, strict=True)]
+        return torch.cat(weights, 2) * self.unit
 
     def _streams(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None) -> list[tuple[Tensor, Tensor]]:
         known, masks = evidence(self.streams, scores, valid)
@@ -109,12 +109,31 @@ class AdaptiveFusion(FrameWeightedProduct):
     (torch.Size([2, 50, 16]), torch.Size([2, 50, 2]))
     """
 
-    def __init__(self, streams: Sequence[str], silence: int = 0, width: int = 32) -> None:
+    def __init__(self, streams: Sequence[str], silence: int = 0, width: int = 16) -> None:
         super().__init__(StreamGate(streams, silence, width))
         self.silence, self.width = silence, width
 
     def calibrate(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None) -> None:
         self.weighting.calibrate(scores, valid)
+
+
+class _Judge(nn.Module):
+    """One stream's weight `[B, T, 1]` from cues `[B, T, inputs]`, and 0 where it is not `present`."""
+
+    def __init__(self, inputs: int, width: int, prior: float) -> None:
+        super().__init__()
+        self.prior = prior
+        self.entry = nn.Linear(inputs, width)
+        self.layers = nn.ModuleList(nn.Conv1d(width, width, _KERNEL, padding="same", dilation=d) for d in _DILATIONS)
+        self.head = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, 1))
+
+    def forward(self, cues: Tensor, present: Tensor) -> Tensor:
+        # Zeros on invalid frames, padding among them, are what the convolutions assume past the ends.
+        hidden = nn.functional.gelu(self.entry(cues)) * present
+        for layer in self.layers:
+            hidden = hidden + nn.functional.gelu(layer(hidden.mT).mT) * present
+        lately = _running_sum(hidden) / _running_sum(present).clamp(min=1)
+        return self.head(torch.cat([hidden, lately.to(hidden.dtype)], 2)).sigmoid() * (2 * self.prior) * present
 
 
 def _overlap(first: Tensor, second: Tensor) -> Tensor:

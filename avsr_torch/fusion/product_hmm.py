@@ -29,6 +29,7 @@ class ProductHMM(nn.Module):
         silence: the word in which a stream may be alone, at either end of each other word.
         weighting: a module that gives the emissions a weight for each frame. The arcs keep `weights`.
         reads: the name of the scores that a stream's graphs read, where that is not the stream's own.
+        scales: multiply each stream's scores as well as `weights` do, but not its arcs. A `weighting` replaces both.
 
     >>> from avsr_torch.hmm import viterbi
     >>> from avsr_torch.language import WordModels
@@ -51,6 +52,7 @@ class ProductHMM(nn.Module):
         silence: str | None = None,
         weighting: Any = None,
         reads: Mapping[str, str] | None = None,
+        scales: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__()
         if not models or set(weights) != set(models) or not all(0 <= weight < inf for weight in weights.values()):
@@ -61,6 +63,7 @@ class ProductHMM(nn.Module):
             raise ValueError(f"expected a weighting of {list(models)}, got one of {list(weighting.streams)}")
         self.models, self.weights, self.max_lag, self.silence = dict(models), dict(weights), max_lag, silence
         self.weighting, self.reads = weighting, {name: (reads or {}).get(name, name) for name in models}
+        self.scales = {name: (scales or {}).get(name, 1.0) for name in models}
         self.streams = tuple(dict.fromkeys([*models, *self.reads.values(), *inputs_of(weighting)]))
         self.trainable = nn.ModuleDict({name: each for name, each in models.items() if isinstance(each, nn.Module)})
 
@@ -85,7 +88,8 @@ class ProductHMM(nn.Module):
         shapes = {key: tuple(scores[key].shape) for key in self.reads.values() if key in scores}
         if len({shape[:-1] for shape in shapes.values()}) != 1:
             raise ValueError(f"expected scores with one B and T for some of {list(self.reads.values())}, got {shapes}")
-        weights = self.weights if self.weighting is None else frame_weights(self.weighting, scores, valid)
+        fixed = {name: weight * self.scales[name] for name, weight in self.weights.items()}
+        weights = fixed if self.weighting is None else frame_weights(self.weighting, scores, valid)
         tuples = self.columns if columns is None else self.columns[columns].unsqueeze(1)
         known, exponents, read = [], [], []
         for (name, key), width, own in zip(self.reads.items(), self._widths, tuples.unbind(-1), strict=True):
@@ -157,7 +161,7 @@ class ProductHMM(nn.Module):
         self.coupling.copy_(torch.where(coupling.isfinite(), coupling, 0.0))
 
     @torch.no_grad()
-    def prune(self, counts: Tensor, threshold: float = 0.01) -> None:
+    def prune(self, counts: Tensor, threshold: float = 0.05) -> None:
         """Drop each arc taken at most `threshold` times an example of its word, and the tuples that this cuts off.
 
         The arcs along which no stream is ahead always stay, so a word can still be as short or as long as before.
@@ -171,9 +175,18 @@ class ProductHMM(nn.Module):
         self._follow_pruning()
 
     @torch.no_grad()
-    def reweighted(self, weights: Mapping[str, float] | None = None, weighting: Any = None) -> "ProductHMM":
-        """A copy over the same `models`, with all that this one has learned, and with `weighting` or none."""
-        copy = ProductHMM(self.models, weights or self.weights, self.max_lag, self.silence, weighting, self.reads)
+    def reweighted(
+        self, weights: Mapping[str, float] | None = None, weighting: Any = None, names: Mapping[str, str] | None = None
+    ) -> "ProductHMM":
+        """A copy over the same `models`, with all that this one has learned, and with `weighting` or none.
+
+        With `names`, each stream takes a new name, and reads the scores of that name as they come.
+        """
+        models, weights, reads, scales = self.models, weights or self.weights, self.reads, self.scales
+        if names:
+            models, weights = ({names[name]: each[name] for name in self.models} for each in (models, weights))
+            reads, scales = {}, {}
+        copy = ProductHMM(models, weights, self.max_lag, self.silence, weighting, reads, scales)
         copy.coupling.copy_(self.coupling)
         copy.kept.copy_(self.kept)
         copy._follow_pruning()

@@ -98,7 +98,8 @@ class GmmStages:
             stages += self._growing(guide, others)
             if first == _GUIDE:
                 stages.append(self.drop_guide)
-            stages.append(partial(self.reestimate_jointly, "all streams together", settings.joint_iterations))
+            kept = [name for name in model.scorer.emissions if name != _GUIDE]
+            stages.append(partial(self.reestimate_jointly, "all streams together", settings.joint_iterations, kept))
         return stages
 
     def find_silence(self) -> None:
@@ -167,10 +168,9 @@ class GmmStages:
         needed = {part for name in [*aligner.rule.streams, *trained] for part in model.scorer.derived.get(name, [name])}
         self.runner.run(title, model, self.corpus.batches(self.examples, sorted(needed)), em.collect, update, passes)
 
-    def reestimate_jointly(self, title: str, passes: int) -> None:
+    def reestimate_jointly(self, title: str, passes: int, trained: Sequence[str]) -> None:
         if passes:
-            names = list(self.model.scorer.emissions)
-            self.reestimate(title, dict.fromkeys(self.model.streams, 1.0), names, passes)
+            self.reestimate(title, {name: 1.0 for name in self.model.streams if name in trained}, trained, passes)
 
     def drop_guide(self) -> None:
         del cast(nn.ModuleDict, self.model.streams)[_GUIDE], self.model.scorer.emissions[_GUIDE]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
@@ -102,6 +103,7 @@ class Recipe:
             for stage in gmm.stages():
                 stage()
             context = Context(model, corpus, examples, dev, runner, self.settings, self.seed)
+            likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
             for later_stage in self.stages:
                 later_stage(context)
             model.default_fusion = self.fusion or next(
@@ -109,9 +111,11 @@ class Recipe:
             )
             model.fusion()
             dev_wer = balance(model, context.corpus, context.dev, runner) if dev else {}
-            if held_out and dev and context.corpus is corpus:
+            # More EM would undo what a later stage has made of these models.
+            kept = [name for name, values in likeliest.items() if _holds(model.scorer, name, values)]
+            if held_out and dev and kept == list(likeliest):
                 gmm.examples = [*examples, *dev]
-                gmm.reestimate_jointly("with the held-out clips", self.settings.iterations)
+                gmm.reestimate_jointly("with the held-out clips", self.settings.iterations, kept)
         skipped += filter(None, (selection.fault(example, grammar, model.words) for example in examples))
         return Trained(model.eval(), dev_wer, skipped + dev_skipped)
 
@@ -145,6 +149,15 @@ class Recipe:
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
         return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))
+
+
+def _values(module: nn.Module) -> Tensor:
+    return nn.utils.parameters_to_vector(module.parameters()).detach()
+
+
+def _holds(scorer: Scorer, name: str, values: Tensor) -> bool:
+    emissions = dict(scorer.emissions).get(name)
+    return isinstance(emissions, GaussianMixture) and torch.equal(_values(emissions), values)
 
 
 def media_of(utterances: Sequence[Utterance]) -> set[str]:

@@ -17,6 +17,7 @@ model:
 stages:
   asynchrony: null
   snr: null
+  noise: null
   weighting: null
 report:
   title: Maximum stream posterior, after Seymour, Ming and Stewart

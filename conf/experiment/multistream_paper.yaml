@@ -18,6 +18,7 @@ model:
 stages:
   asynchrony:
     own: {audio: {mixtures: 2}, video: {mixtures: 2}} # Model 2 is trained through its own paths
+  noise: null
   weighting: null
 oracle:
   fusions: [weighted, async]
