@@ -1,6 +1,6 @@
 """Enumerated paths check every back end, the reference checks the kernels at size, and peers check from outside."""
 
-from math import inf
+from math import inf, nan
 
 import pytest
 import torch
@@ -154,3 +154,22 @@ def test_ctc_as_a_graph_matches_torch_in_value_and_gradient(device):
     theirs = ctc_loss(logits.log_softmax(2).transpose(0, 1), targets, lengths, counts, reduction="none")
     assert_close(ours, theirs)
     assert_close(torch.autograd.grad(ours.sum(), logits), torch.autograd.grad(theirs.sum(), logits))
+
+
+@pytest.mark.parametrize("backend", KERNELS)
+def test_viterbi_over_many_sequences_of_few_states_matches_the_reference(device):
+    for seed in range(16):
+        torch.manual_seed(seed)
+        graph = random_graph(1 + seed % 8, 5 if seed % 3 else None, scattered=between(0, 40), above=between(0, 2))
+        scores, lengths = random_weights(37, 9, graph.structure.num_columns, forbidden=0.1), torch.randint(10, (37,))
+        scores[torch.arange(9) >= lengths[:, None]] = scores[5, 0] = nan
+        initial = random_weights(37, graph.num_states)
+        arguments = scores.to(device), graph.with_weights(log_initial=initial).to(device), lengths
+        best = hmm.BestPath._make(x.cpu() for x in hmm.viterbi(*arguments))
+        expected = by_reference(hmm.viterbi)(*arguments)
+        assert_close(best.score, expected.score, equal_nan=True)
+        assert torch.equal(best.states < 0, expected.states < 0) and torch.equal(best.arcs < 0, expected.arcs < 0)
+        for b in (best.states[:, 0] >= 0).nonzero()[:, 0]:
+            path = best.states[None, b, : lengths[b]], best.arcs[None, b, : lengths[b]]
+            total = path_scores(scores[b, : lengths[b]], graph.with_weights(log_initial=initial[b]), *path)
+            assert_close(total[0], best.score[b])

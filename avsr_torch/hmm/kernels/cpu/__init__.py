@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avsr_torch.hmm.kernels.cpu import backward, expectation, paths, sweep, tracing
+from avsr_torch.hmm.kernels.cpu import backward, expectation, few_states, paths, sweep, tracing
 from avsr_torch.hmm.kernels.cpu.launch import count_workers, launch
 from avsr_torch.hmm.kernels.cpu.plan import Plan, count_blocks, plan_backward, plan_forward
 from avsr_torch.hmm.kernels.cpu.room import make_room
@@ -105,8 +105,11 @@ def _viterbi(trellis: Trellis, whole: bool) -> tuple[Tensor, ...]:
         _output(trellis, 0 if whole else frames, num_states + trellis.num_junctions, dtype=torch.int32),
         _output(trellis, num_states),
     )
-    room, results = paths.make_room(batch, workers, plan), paths.Results._make(map(_array, outputs))
-    launch(paths.viterbi, workers, batch, plan, _array(trellis.source), room, results)
+    source, results = _array(trellis.source), paths.Results._make(map(_array, outputs))
+    if whole and few_states.suits(batch, plan):
+        launch(few_states.viterbi, workers, batch, plan, source, few_states.make_room(batch, workers), results)
+    else:
+        launch(paths.viterbi, workers, batch, plan, source, paths.make_room(batch, workers, plan), results)
     return outputs
 
 
