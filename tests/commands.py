@@ -8,7 +8,7 @@ from avsr_torch.cli.main import main
 from avsr_torch.data.synthetic import FACE
 
 DRAWN_FACE = ["face=fixed", *(f"face.locator.{part}={json.dumps(place)}" for part, place in FACE.items())]
-QUICK = ["data.workers=0", "model.flat_start_iterations=4", "model.iterations=2"]
+QUICK = ["data.workers=0", "model.flat_start_iterations=4", "model.iterations=2", "stages.noise=null"]
 
 
 class SyntheticCorpus(NamedTuple):
@@ -19,7 +19,11 @@ class SyntheticCorpus(NamedTuple):
 
     @property
     def overrides(self):
-        return [f"data.train={self.train}", f"data.dev={self.dev}", f"grammar={self.grammar}", *DRAWN_FACE, *QUICK]
+        return [*self.files, *DRAWN_FACE, *QUICK, "stages.weighting.copies=16"]
+
+    @property
+    def files(self):
+        return [f"data.train={self.train}", f"data.dev={self.dev}", f"grammar={self.grammar}"]
 
 
 def avsr(*arguments):

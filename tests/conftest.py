@@ -34,9 +34,9 @@ def synthetic(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def synthetic_run(synthetic, tmp_path_factory):
-    """The output folder of `avsr train` on that corpus. Tests must not change it."""
-    from tests.commands import avsr
+    """The output folder of `avsr train` on that corpus, with default settings. Tests must not change it."""
+    from tests.commands import DRAWN_FACE, avsr
 
     directory = tmp_path_factory.mktemp("run")
-    assert avsr("train", *synthetic.overrides, f"output_dir={directory}") == 0
+    assert avsr("train", *synthetic.files, *DRAWN_FACE, "data.workers=0", f"output_dir={directory}") == 0
     return directory

@@ -23,14 +23,14 @@ from avsr_torch.features.stream import Stream
 from avsr_torch.recognition.components import describe
 from avsr_torch.training.curves import plot_curves
 from avsr_torch.training.passes import Runner
-from avsr_torch.training.recipe import Recipe, Trained, media_of
+from avsr_torch.training.recipe import LATER_FUSIONS, Recipe, Trained, media_of
 from avsr_torch.training.selection import listing
 
 log = logging.getLogger(__name__)
 
 _PROBED = 20
 # The names of fusions and of streams that training adds.
-_RESERVED = ("concat", "guide", "robust_audio", "async", "adaptive", "async_adaptive", "snr", "async_snr")
+_RESERVED = ("concat", "guide", *LATER_FUSIONS)
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe:

@@ -56,7 +56,7 @@ class Tester:
     ) -> None:
         self.model, self.runner = model, runner
         self._scored = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
-        needed = {part for name in self._scored for part in model.scorer.derived.get(name, [name])}
+        needed = model.scorer.parts(self._scored)
         self.streams = {name: stream for name, stream in model.streams.items() if name in needed}
         self.corpus = Corpus(self.streams, cache, None, workers, seed)
 
@@ -92,6 +92,7 @@ class Tester:
 
         def collect(batch: Batch) -> Statistics:
             scores = model.scorer(batch.observations, self._scored)
+            scores = scores._replace(valid=batch.observations.valid | scores.valid)  # also of derived streams' parts
             said = [example.utterance for example in batch.examples]
             return {key: list(zip(said, read(scores), strict=True)) for key, read in every.items()}
 

@@ -21,7 +21,7 @@ from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript
 
-_FUSED_AT_ONCE = 2_000_000  # scores; on a CPU, more than this leave the cache before the search reads them
+_FUSED_AT_ONCE = 1_200_000  # scores a thread; on a CPU, more than this leave the cache before the search reads them
 
 
 class Recognizer(nn.Module):
@@ -95,8 +95,8 @@ class Recognizer(nn.Module):
         """The text of each sequence of a batch. It is empty where there is no evidence, or no sentence fits."""
         fusion = fusion.to(self.device)  # it may be a copy that is no part of this module
         network, informed, found = self.network_of(fusion), fusion.informed(scores), []
-        step = max(_FUSED_AT_ONCE // max(informed.shape[1] * network.graph.num_states, 1), torch.get_num_threads())
-        step = step if self.device.type == "cpu" else len(informed)
+        each_thread = max(_FUSED_AT_ONCE // max(informed.shape[1] * network.graph.num_states, 1), 1)
+        step = each_thread * torch.get_num_threads() if self.device.type == "cpu" else max(len(informed), 1)
         for rows in (slice(first, first + step) for first in range(0, len(informed), step)):
             part = scores.rows(rows)
             found += best_words(fusion(part, self.words), part.lengths * informed[rows].any(1), network, self.words)
@@ -113,7 +113,7 @@ class Recognizer(nn.Module):
         """
         chosen, recording = self.fusion(fusion), open_recording(clip)
         path = recording.clip.path
-        streams = {name: self.streams[name] for name in chosen.streams if name in self.streams}
+        streams = {name: self.streams[name] for name in self.scorer.parts(chosen.streams)}
         with torch.autocast(self.device.type, enabled=False):
             measured = {name: stream.source(recording).to(self.device) for name, stream in streams.items()}
             gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]

@@ -23,12 +23,16 @@ class Scores(NamedTuple):
 
 
 class Scorer(nn.Module):
-    """An emission model for each stream. `derived` maps the name of a concatenated stream to the streams it joins."""
+    """An emission model for each stream. `derived` maps the name of a further one to the streams that it joins."""
 
     def __init__(self, emissions: Mapping[str, nn.Module], derived: Mapping[str, Sequence[str]] | None = None) -> None:
         super().__init__()
         self.emissions = cast(dict[str, Any], nn.ModuleDict(emissions))
         self.derived = {name: tuple(parts) for name, parts in (derived or {}).items()}
+
+    def parts(self, names: Iterable[str]) -> list[str]:
+        """The streams whose features the emission models `names` read."""
+        return list(dict.fromkeys(part for name in names for part in self.derived.get(name, (name,))))
 
     def inputs(self, observations: Observations, name: str) -> tuple[Tensor, Tensor]:
         """The features and the mask that the emission model `name` reads."""

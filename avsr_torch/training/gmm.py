@@ -165,8 +165,8 @@ class GmmStages:
             em.update(total)
             self.runner.log(title, {"log_likelihood": float(total["log_likelihood"]) / frames})
 
-        needed = {part for name in [*aligner.rule.streams, *trained] for part in model.scorer.derived.get(name, [name])}
-        self.runner.run(title, model, self.corpus.batches(self.examples, sorted(needed)), em.collect, update, passes)
+        needed = model.scorer.parts([*aligner.rule.streams, *trained])
+        self.runner.run(title, model, self.corpus.batches(self.examples, needed), em.collect, update, passes)
 
     def reestimate_jointly(self, title: str, passes: int, trained: Sequence[str]) -> None:
         if passes:

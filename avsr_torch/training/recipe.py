@@ -30,6 +30,9 @@ from avsr_torch.training.passes import Runner
 
 log = logging.getLogger(__name__)
 
+LATER_FUSIONS = ("robust_audio", "async", "snr", "async_snr", "adaptive", "async_adaptive")
+"""The names that the built-in stages may add."""
+
 _PROBED = 20
 _DEFAULTS = ("adaptive", "msp")
 
@@ -78,7 +81,9 @@ class Recipe:
         grammar = self.grammar or selection.default_grammar([*examples, *dev][:: len(self.versions)])
         first_words = self.settings.first_words(grammar.vocabulary)
         # Mistakes in the settings or the text show before minutes are spent on decoding.
-        self._untrained(self.streams, grammar)
+        possible = [*self._untrained(self.streams, grammar).fusions, *(LATER_FUSIONS if len(self.streams) > 1 else ())]
+        if self.fusion not in (None, *possible):
+            raise InputError(f"there is no fusion {self.fusion!r} for these streams; choose from {', '.join(possible)}")
         selection.sound_clips(examples, grammar, first_words)
         for stream in self.streams.values():
             stream.source.prepare()
@@ -106,10 +111,10 @@ class Recipe:
             likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
             for later_stage in self.stages:
                 later_stage(context)
-            model.default_fusion = self.fusion or next(
-                name for name in [*_DEFAULTS, *model.fusions] if name in model.fusions
-            )
-            model.fusion()
+            wanted = [self.fusion, *_DEFAULTS, *model.fusions]
+            model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
+            if self.fusion not in (None, model.default_fusion):
+                log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
             dev_wer = balance(model, context.corpus, context.dev, runner) if dev else {}
             # More EM would undo what a later stage has made of these models.
             kept = [name for name, values in likeliest.items() if _holds(model.scorer, name, values)]

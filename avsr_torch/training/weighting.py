@@ -30,6 +30,7 @@ _MOST_SCORES = 100_000_000  # of each stream, kept in memory whatever the size o
 _FEWEST_COPIES, _MOST_COPIES = 4, 20  # of one clip
 _CALIBRATION_CLIPS = 32
 _BATCH_CLIPS = 8
+_OUTAGE = 0.25  # how often one stream is missing from a stretch of a clip, or from all of it
 _TEMPER = 0.1  # of scores and transitions alike, so that wrong sentences keep some probability
 
 
@@ -101,6 +102,11 @@ class Weighting:
                         lag = int(torch.randint(frames, ()))
                         for tensor in (batch.scores.scores[stream], batch.scores.valid[stream]):
                             tensor[row, :frames] = tensor[row, :frames].roll(lag, 0)
+                if torch.rand(()) < _OUTAGE:
+                    start, end = (frames * (3 * torch.rand(2) - 1)).clamp(0, frames).int().sort().values.tolist()
+                    batch.scores.valid[fusion.streams[int(torch.randint(len(fusion.streams), ()))]][row, start:end] = (
+                        False
+                    )
             return batch
 
         words = context.model.words
