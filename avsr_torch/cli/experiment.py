@@ -21,6 +21,7 @@ from avsr_torch.evaluation.bench import Bench
 from avsr_torch.evaluation.conditions import Condition, check_reach, expand, reaching
 from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.protocols import Fold, GivenSplits
+from avsr_torch.evaluation.report import write_report
 from avsr_torch.evaluation.results import Results, Trial, clip_record, read_json, write_json
 from avsr_torch.features.stream import Stream
 from avsr_torch.recognition import Recognizer
@@ -116,8 +117,6 @@ def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[
 
 def conclude(results: Results, directory: Path) -> None:
     """Print the error rates, and write the report."""
-    from avsr_torch.evaluation.report import write_report  # imports jinja2 and much of matplotlib
-
     columns = [Column(Text(results.label(method).replace(" (", "\n(")), justify="right") for method in results.methods]
     table = Table("condition", *columns, box=None)
     for trial in results.trials:

@@ -55,7 +55,8 @@ def series_of(results: Results) -> dict[str, list[Trial]]:
 
 def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figure:
     """Word error rate against the level of corruption, a line for each method, with 95% intervals."""
-    figure = Figure(figsize=(6.6, 3.6))
+    labels = [_legible(results.label(method)) for method in results.methods]
+    figure = Figure(figsize=(6 + 0.07 * max(map(len, labels)), 3.6))
     axes = figure.subplots()
     methods, handles, top = results.methods, [], 5.0
     fusions = dict.fromkeys(method.removesuffix(ORACLE) for method in methods)
@@ -77,7 +78,7 @@ def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figu
     reached = ", and in brackets what was reached" * any(trial.kbps and trial.level for trial in trials)
     axes.set(xlabel=_legible(series, 60) + reached, xlim=(-0.45, len(trials) - 0.55))
     _error_axis(axes, top)
-    figure.legend(handles, [_legible(results.label(method)) for method in methods], loc="outside right center")
+    figure.legend(handles, labels, loc="outside right center")
     return figure
 
 
@@ -144,7 +145,11 @@ def sweep_figure(names: Sequence[str], dev_wer: Sequence[float]) -> Figure:
     bars = axes.barh(range(len(names)), [100 * wer for wer in dev_wer], color=_COLOURS[0])
     axes.bar_label(bars, fmt="%.1f", padding=3)
     axes.set_yticks(range(len(names)), [_legible(name, 50) for name in names])
-    axes.set(xlabel="word error rate on the dev clips (%)", xlim=(0, None), ylim=(len(names) - 0.5, -0.5))
+    axes.set(
+        xlabel="word error rate on the dev clips (%)",
+        xlim=(0, max(115 * max(dev_wer), 1)),
+        ylim=(len(names) - 0.5, -0.5),
+    )
     return figure
 
 

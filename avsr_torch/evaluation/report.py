@@ -50,7 +50,9 @@ def write_report(directory: Path) -> Path:
 
 def _sweep(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
     settings = differences(runs)
-    names = [" ".join(f"{name}={value}" for name, value in each.items()) for each in settings]
+    names = [
+        " ".join(f"{name}={'null' if value is None else value}" for name, value in each.items()) for each in settings
+    ]
     rows = [
         {"job": run.directory.name, "settings": name, "fusion": run.fusion, "dev_wer": run.rank}
         | {"test_method": None, "test_wer": None}

@@ -1,8 +1,11 @@
 import json
+import re
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from hydra import compose, initialize_config_module
 from torch.testing import assert_close
@@ -22,14 +25,14 @@ from avsr_torch.training.corpus import Example
 from avsr_torch.training.selection import hold_out
 from tests.commands import DRAWN_FACE, QUICK, avsr
 
-PLAIN = ["stages.asynchrony=null", "stages.snr=null", "stages.weighting=null"]
+PLAIN = ["stages.noise=null", "stages.asynchrony=null", "stages.snr=null", "stages.weighting=null"]
 FEW = ["conditions.white.snr=[-10]", "conditions.bursts=null", "conditions.blur=null", "oracle.weights=[0,0.5,1]"]
 
 
 @pytest.fixture(autouse=True)
 def _no_drawing():
     """Figures take most of a small experiment's time, and have tests of their own."""
-    with patch("avsr_torch.evaluation.report.write_report"), patch.object(recipes, "plot_curves"):
+    with patch("avsr_torch.cli.experiment.write_report"), patch.object(recipes, "plot_curves"):
         yield
 
 
@@ -142,7 +145,13 @@ def test_a_clip_is_decoded_once_for_all_its_corruptions(synthetic, synthetic_run
 
 def test_the_bitrate_that_was_reached_is_recorded(synthetic, synthetic_run, tmp_path):
     manifest = write_manifest(tmp_path / "one.csv", read_manifest(synthetic.test)[:1])
-    options = f"model_dir={synthetic_run}/model", f"data.test={manifest}", "corruption=mpeg4", "data.workers=0"
+    options = (
+        f"model_dir={synthetic_run}/model",
+        f"data.test={manifest}",
+        "corruption=mpeg4",
+        "data.workers=0",
+        "methods=[robust_audio,video]",
+    )
     assert avsr("evaluate", *options, f"output_dir={tmp_path}") == 0
     (trial,) = Results.read(tmp_path).trials
     assert (trial.name, trial.level) == ("mpeg4 kbps=32", 32)
@@ -189,3 +198,59 @@ def test_grid_has_its_grammar_and_split_and_digits_can_be_cut_out(real_data):
     folds = jobs.instantiate(config.protocol)(datasets.splits(config.data), 0)
     assert [(len(fold.train), len(fold.test)) for fold in folds] == [(60, 40)] * 8
     assert datasets.grammar(config) is None
+
+
+def test_conditions_of_your_own_come_from_a_file_or_from_overrides(synthetic, synthetic_run, tmp_path):
+    (tmp_path / "conditions").mkdir()
+    (entry,) = re.findall(
+        r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/experiments.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "conditions/mine.yaml").write_text(entry)
+    manifest = write_manifest(tmp_path / "one.csv", read_manifest(synthetic.test)[:1])
+    lag = "+conditions.lag._target_=avsr_torch.data.corruption.Shift", "+conditions.lag.seconds=[0.08]"
+    options = "conditions=mine", "conditions.white.snr=5", *lag, "methods=video", "data.workers=0"
+    places = f"model_dir={synthetic_run}/model", f"data.test={manifest}", f"output_dir={tmp_path}/out"
+    with counted(Blur, "forward") as blurred:
+        assert avsr("evaluate", "--config-dir", tmp_path, *options, *places) == 0
+    names = [trial.name for trial in Results.read(tmp_path / "out").trials]
+    assert names == ["clean", "white noise on a blurred picture 5 dB SNR", "lag 0.08"]
+    assert blurred.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "methods"),
+    [
+        ("msp_paper", ["conditions.mpeg4=null", "conditions.blur=null"], "audio video concat weighted msp"),
+        (
+            "multistream_paper",
+            ["protocol=given", "oracle.weights=[0.2,0.8]", "stages.snr.snrs=[0,20]"],
+            "audio video weighted async snr async_snr weighted_(oracle) async_(oracle)",
+        ),
+    ],
+)
+def test_the_papers_experiments_run_on_any_manifest(synthetic, tmp_path, name, options, methods):
+    options = f"experiment={name}", *options, "conditions.white.snr=[-10]", *DRAWN_FACE, *QUICK
+    assert avsr("train", *options, f"data.train={synthetic.train}", f"output_dir={tmp_path}") == 0
+    results = Results.read(tmp_path)
+    assert results.methods == [method.replace("_(", " (") for method in methods.split()]
+    noisy = results.trials[1].name
+    assert results.metrics[noisy, results.main]["wer"] < results.metrics[noisy, "audio"]["wer"]
+
+
+def test_features_of_your_own_join_a_recordings_sound(synthetic, tmp_path, caplog):
+    clips, rows = read_manifest(synthetic.train), ["path,text,noise@25"]
+    for number, each in enumerate(clips):
+        shape = round(25 * Recording(each.clip).duration * (2 if number == 1 else 1)), 3 if number else 4
+        np.save(tmp_path / f"{number}.npy", np.random.default_rng(number).normal(size=shape))
+        rows.append(f"{each.clip.path},{each.text},{number}.npy")
+    (tmp_path / "both.csv").write_text("\n".join(rows))
+    options = f"data.train={tmp_path}/both.csv", "streams=[audio,noise]", "fusion=weighted", *QUICK, *PLAIN
+    assert avsr("train", *options, f"output_dir={tmp_path}/run") == 0
+    assert "0.npy: the stream noise has shape [frames, 3]" in caplog.text
+    assert "check the manifest's frame rates" in caplog.text
+    model = Recognizer.load(tmp_path / "run/model")
+    assert model.transcribe(read_manifest(tmp_path / "both.csv")[2].clip).text == clips[2].text
+    alone = model.transcribe(clips[2].clip.path)
+    assert alone.words and alone.warnings[0].endswith("has no noise features")
+    np.save(tmp_path / "2.npy", np.full((10, 3), np.nan))
+    assert model.transcribe(read_manifest(tmp_path / "both.csv")[2].clip).words == alone.words
