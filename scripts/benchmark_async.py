@@ -4,8 +4,8 @@ python scripts/benchmark_async.py run/model dev.csv
 """
 
 import argparse
-import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,14 +19,10 @@ from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.observations import Observations
 
 
-def milliseconds(work: Callable[[], object], repeats: int) -> float:
-    """The best of `repeats`, after one run that compiles."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1000 * min(times[1:])
+def milliseconds(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    """Each job's best time. They take turns, so that a slow spell of the machine touches all alike."""
+    rounds = [[min(timeit.repeat(job, number=1, repeat=3)) for job in jobs] for _ in range(repeats)]
+    return [1000 * min(times) for times in zip(*rounds, strict=True)]
 
 
 def from_features(model: Recognizer, observations: Observations, fusion: Fusion) -> list[str]:
@@ -52,13 +48,14 @@ def main() -> None:
 
     print("| Clips | Fusion | States | Arcs | From features, ms | From scores, ms |\n|---|---|---|---|---|---|")
     for observations in Observations.collate(clips[:1]), Observations.collate(clips):
-        baseline: list[float] = []
-        for name, fusion in fusions.items():
-            graph, scores = model.network_of(fusion).graph, model.scorer(observations, fusion.streams)
-            jobs = partial(from_features, model, observations, fusion), partial(model.decode, scores, fusion)
-            times = [milliseconds(job, arguments.repeats) for job in jobs]
-            baseline = baseline or times
-            cells = " | ".join(f"{own:.1f} ({own / base:.1f}x)" for own, base in zip(times, baseline, strict=True))
+        scores = model.scorer(observations, rule.streams)
+        columns = [
+            milliseconds([partial(job, fusion) for fusion in fusions.values()], arguments.repeats)
+            for job in (partial(from_features, model, observations), partial(model.decode, scores))
+        ]
+        for row, (name, fusion) in enumerate(fusions.items()):
+            graph = model.network_of(fusion).graph
+            cells = " | ".join(f"{times[row]:.1f} ({times[row] / times[0]:.1f}x)" for times in columns)
             print(f"| {len(observations.lengths)} | {name} | {graph.num_states} | {graph.num_arcs} | {cells} |")
 
 

@@ -35,11 +35,11 @@ def _join(
         if first >= len(total):
             return
         for frame in range(first, min(first + _FRAMES_PER_JOB, len(total))):
-            row = total[frame]
+            row, own, read, weight = total[frame], scores[0][frame], columns[0], weights[frame, 0]
             for column in range(len(row)):
-                row[column] = 0
-            for stream in range(len(scores)):
+                row[column] = weight * own[read[column]] if weight != 0 else weight  # p ** 0 is 1 even where p is 0
+            for stream in range(1, len(scores)):
                 own, read, weight = scores[stream][frame], columns[stream], weights[frame, stream]
-                if weight != 0:  # p ** 0 is 1 even where p is 0
+                if weight != 0:
                     for column in range(len(row)):
                         row[column] += weight * own[read[column]]

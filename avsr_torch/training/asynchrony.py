@@ -1,11 +1,14 @@
 """The stage that adds the fusion "async": a product HMM, with its asynchrony learned and its unused pairs pruned."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+from torch import nn
 
 from avsr_torch.errors import InputError
-from avsr_torch.fusion import ProductHMM
+from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.language.lexicon import SILENCE
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
@@ -13,7 +16,9 @@ from avsr_torch.training.asynchrony_models import OwnModel, start_own_models
 from avsr_torch.training.asynchrony_passes import ProductPasses
 from avsr_torch.training.context import Context
 
-_FIRST_WEIGHT = 0.7
+log = logging.getLogger(__name__)
+
+_WEIGHTS = 0.7, 0.3
 
 
 @dataclass
@@ -21,10 +26,10 @@ class Asynchrony:
     """See `conf/stages/asynchrony.yaml`."""
 
     weights: Mapping[str, float] | None = None
-    max_lag: int | None = 2
+    max_lag: int | None = 3
     silence_alone: bool = True
     learn: bool = True
-    prune: float | None = 0.02
+    prune: float | None = 0.05
     own: Mapping[str, Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
@@ -44,21 +49,23 @@ class Asynchrony:
 
     def __call__(self, context: Context) -> None:
         model = context.model
-        streams = scored_streams(model)
+        streams = sorted(scored_streams(model), key=lambda name: name != "audio")
         if self.weights is None and len(streams) != 2:
             return
-        weights = self.weights or dict(zip(streams, (_FIRST_WEIGHT, round(1 - _FIRST_WEIGHT, 6)), strict=True))
+        synchronous, scales = _as_weighted(model, streams)
+        weights = self.weights or synchronous or dict(zip(streams, _WEIGHTS, strict=True))
         _check_streams("weights", weights, streams)
         _check_streams("own", self._own, list(weights))
         examples = [example for example in context.train if example.usable >= set(weights)]
         if not examples:
-            raise InputError(f"no training clip has all of {', '.join(weights)}: set stages.asynchrony=null")
+            log.warning("No training clip has all of %s, so the model gets no fusion async", ", ".join(weights))
+            return
 
         own_words, reads = start_own_models(context, examples, weights, self._own)
         silence = SILENCE if self.silence_alone and model.words.silence_states else None
         models = {name: own_words.get(name, model.words) for name in weights}
-        product = ProductHMM(models, weights, self.max_lag, silence, reads=reads)
-        model.fusions["async"] = Fusion(product)  # type: ignore[index]
+        product = ProductHMM(models, weights, self.max_lag, silence, reads=reads, scales=scales)
+        cast(nn.ModuleDict, model.fusions)["async"] = Fusion(product)
         passes = ProductPasses(context, examples, product)
         if self._own:
             passes.reestimate({name: own.mixtures for name, own in self._own.items()})
@@ -73,6 +80,15 @@ class Asynchrony:
 def scored_streams(model: Recognizer) -> list[str]:
     """The streams that have an emission model."""
     return [name for name in model.streams if name in model.scorer.emissions]
+
+
+def _as_weighted(model: Recognizer, streams: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:
+    """The weights and the scales of the fusion "weighted", so that the two fusions differ only in their asynchrony."""
+    fusion = dict(model.fusions.items()).get("weighted")
+    if fusion is None or not isinstance(rule := fusion.rule, WeightedProduct) or set(rule.weights) != set(streams):
+        return {}, {}
+    scales = {name: fusion.scale / (rule.dims[name] if rule.dims else 1) for name in streams}
+    return rule.weights if all(rule.weights.values()) else {}, scales
 
 
 def _check_streams(setting: str, given: Mapping[str, Any], streams: Sequence[str]) -> None:

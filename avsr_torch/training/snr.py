@@ -56,7 +56,9 @@ class SnrMap:
 
         bases = {"snr": Fusion(WeightedProduct(dict.fromkeys(streams, 0.5)))}
         if "async" in model.fusions:
-            bases["async_snr"] = model.fusions["async"]
+            unscaled = model.fusions["async"].rule.reweighted()
+            unscaled.scales = dict.fromkeys(unscaled.scales, 1.0)  # as it will be under a weighting
+            bases["async_snr"] = Fusion(unscaled)
         candidates = {name: [with_audio_weight(base, weight) for weight in _WEIGHTS] for name, base in bases.items()}
         names = {ESTIMATE, *(name for base in bases.values() for name in base.streams)}
 
@@ -81,7 +83,7 @@ class SnrMap:
             weighting = SnrWeighting(streams, snrs, weights, ESTIMATE)
             product = isinstance(base.rule, ProductHMM)
             rule = base.rule.reweighted(weighting=weighting) if product else FrameWeightedProduct(weighting)
-            cast(nn.ModuleDict, model.fusions)[name] = Fusion(rule, base.scale, base.word_penalty)
+            cast(nn.ModuleDict, model.fusions)[name] = Fusion(rule)
 
 
 def rising_weights(errors: Tensor, weights: Sequence[float]) -> list[float]:

@@ -64,6 +64,14 @@ def test_the_audio_weight_is_set_on_a_copy(model, name):
         with_audio_weight(model.fusion("msp"), 0.5)
 
 
+def test_the_two_models_weigh_the_streams_alike(model):
+    weighted, product = model.fusion("weighted").rule, model.fusion("async").rule
+    scores = dict(zip(("audio", "video"), torch.rand(2, 1, 1, model.words.num_columns) - 2, strict=True))
+    audio, video = product.columns.T
+    ratios = (product(scores) / weighted(scores)[..., audio])[0, 0, audio == video]
+    torch.testing.assert_close(ratios, ratios[:1].expand_as(ratios))
+
+
 def test_streams_get_models_of_their_own_which_embedded_training_improves(own_run, synthetic):
     model = Recognizer.load(own_run / "model")
     assert set(model.fusion("async").rule.models["video"].states.values()) == {3}
