@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from avsr_torch.hmm.checks import as_indices, check_device, check_floating, check_shape
 from avsr_torch.hmm.graph import Graph
@@ -43,6 +44,10 @@ def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
         (weights if weights.ndim == 2 else weights[None]).to(dtype)
         for weights in (graph.log_weights, graph.log_initial, graph.log_final)
     )
+    # PyTorch would give a custom operator's outputs tangents of zero.
+    inputs = () if torch.compiler.is_compiling() else (scores, log_arcs, log_initial, log_final)
+    if any(unpack_dual(tensor).tangent is not None for tensor in inputs):
+        raise NotImplementedError("forward-mode derivatives are not supported: use backward or torch.autograd.grad")
     if structure.weight_index is not None:
         size = log_arcs.shape[0] if structure.batch_size is None else structure.batch_size
         log_arcs = log_arcs.expand(size, -1).gather(1, structure.weight_index.expand(size, -1))

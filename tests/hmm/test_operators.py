@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from avsr_torch import hmm
@@ -39,6 +40,12 @@ def test_higher_orders_are_refused(problem):
     (gradient,) = torch.autograd.grad(hmm.posteriors(scores, graph).square().sum(), scores, create_graph=True)
     with pytest.raises(RuntimeError, match="higher orders"):
         gradient.square().sum().backward()
+
+
+def test_forward_mode_is_refused():
+    scores, graph = torch.zeros(1, 3, 2), dense(2)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        hmm.log_likelihood(forward_ad.make_dual(scores, torch.ones_like(scores)), graph)
 
 
 @kernels_only
