@@ -25,9 +25,13 @@ class FrameWeightedProduct(nn.Module):
         self.streams = (*weighting.streams, *inputs_of(weighting))
 
     def forward(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None) -> Tensor:
+        return self.weighted(scores, valid, torch.cat([*frame_weights(self.weighting, scores, valid).values()], -1))
+
+    def weighted(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None, weights: Tensor) -> Tensor:
+        """The product under `weights` [B, T, streams]."""
         known, _ = evidence(self.weighting.streams, scores, valid)
-        weights = frame_weights(self.weighting, scores, valid)
-        first, *others = (powered(known[name], weights[name]) for name in known)
+        named = dict(zip(self.weighting.streams, weights.split(1, -1), strict=True))
+        first, *others = (powered(known[name], named[name]) for name in known)
         return sum(others, first)
 
 

@@ -16,9 +16,9 @@ from avsr_torch.data.media import Clip, Frames, Recording
 from avsr_torch.training.corpus import Example
 
 _BLURRED, _MOST_BLURRED = 0.2, 120  # share and number of the copies; each has to be tracked anew
-_CLEAN = 0.15
+_CLEAN = 0.25
 _VOICES = 32  # clips that babble is made of
-_SNRS = (-15, 25)
+_SNRS = (-25, 25)
 _SIGMAS = (0.005, 0.035)  # as shares of the picture's height
 
 

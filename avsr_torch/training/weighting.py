@@ -27,18 +27,20 @@ from avsr_torch.training.sequence import SentenceLoss
 log = logging.getLogger(__name__)
 
 _MOST_SCORES = 100_000_000  # of each stream, kept in memory whatever the size of the corpus
-_FEWEST_COPIES, _MOST_COPIES = 4, 20  # of one clip
+_FEWEST_COPIES, _MOST_COPIES = 4, 80  # of one clip
 _CALIBRATION_CLIPS = 32
 _BATCH_CLIPS = 8
+_SCALE = 6.0  # weights that have a price come out too timid beside the transitions
 _OUTAGE = 0.25  # how often one stream is missing from a stretch of a clip, or from all of it
 _TEMPER = 0.1  # of scores and transitions alike, so that wrong sentences keep some probability
 
 
 class Scored(NamedTuple):
-    """A padded batch of clips' scores, and what is said in each."""
+    """A padded batch of clips' scores, what is said in each, and whether it is damaged."""
 
     scores: Scores
     words: list[tuple[str, ...]]
+    damaged: list[bool]
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Weighting:
 
     copies: int
     mismatch: float
+    cost: float
     epochs: int
     learning_rate: float
 
@@ -67,7 +70,7 @@ class Weighting:
         best = {name: robust_name(name) if robust_name(name) in model.scorer.emissions else name for name in streams}
         with seeded(context.seed):
             adaptive = AdaptiveFusion(list(best.values()), model.words.silence_states)
-        fusions["adaptive"] = Fusion(adaptive)
+        fusions["adaptive"] = Fusion(adaptive, _SCALE)
         learned = {
             name: fusion
             for name, fusion in fusions.items()
@@ -79,7 +82,7 @@ class Weighting:
         for name, fusion in learned.items():
             self._fit(context, name, fusion, clips, streams[1:])
         if "async" in fusions and fusions["async"].streams == tuple(streams):
-            fusions["async_adaptive"] = Fusion(fusions["async"].rule.reweighted(None, adaptive.weighting, best))
+            fusions["async_adaptive"] = Fusion(fusions["async"].rule.reweighted(None, adaptive.weighting, best), _SCALE)
 
     def _damaged(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
         model = context.model
@@ -97,7 +100,7 @@ class Weighting:
             # Scores that look sound and yet belong to another moment stand for the damage that nobody foresaw. The
             # first stream is spared, so that it has the last word where two sound streams disagree.
             for row, frames in enumerate(batch.scores.lengths.tolist()):
-                for stream in others:
+                for stream in () if batch.damaged[row] else others:
                     if stream in fusion.streams and torch.rand(()) < self.mismatch:
                         lag = int(torch.randint(frames, ()))
                         for tensor in (batch.scores.scores[stream], batch.scores.valid[stream]):
@@ -110,11 +113,19 @@ class Weighting:
             return batch
 
         words = context.model.words
-        lexicon = words.lexicon(_TEMPER * words.log_transitions.detach().to(context.runner.accelerator))
+        rule = fusion.rule
+        temper = _TEMPER / fusion.scale if isinstance(rule, AdaptiveFusion) else _TEMPER
+        lexicon = words.lexicon(temper * words.log_transitions.detach().to(context.runner.accelerator))
         sentences = SentenceLoss(lexicon, context.model.grammar, _TEMPER)
 
         def loss(batch: Scored) -> Tensor:
-            return sentences(fusion(batch.scores, words), batch.words, batch.scores.lengths).mean()
+            scores, valid, lengths = batch.scores
+            if not isinstance(rule, AdaptiveFusion):
+                return sentences(fusion(batch.scores, words), batch.words, lengths).mean()
+            # Weight has a price, or a ruined stream would keep whatever did no harm on these few clips.
+            weights = rule.weighting(scores, valid)
+            price = self.cost * (weights / rule.weighting.unit).sum() / lengths.sum()
+            return sentences(rule.weighted(scores, valid, weights), batch.words, lengths).mean() + price
 
         parameters = [each for each in fusion.parameters() if each.requires_grad]
         batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, load)
@@ -132,7 +143,11 @@ def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) 
         clips = []
         for row, example in enumerate(batch.examples):
             own = [{name: each[name][row, None, : example.length].cpu() for name in names} for each in (scores, valid)]
-            clips.append(Scored(Scores(own[0], own[1], torch.tensor([example.length])), [example.words]))
+            clips.append(
+                Scored(
+                    Scores(own[0], own[1], torch.tensor([example.length])), [example.words], [bool(example.corruptions)]
+                )
+            )
         return {"clips": clips}
 
     batches = context.corpus.batches(examples, model.streams)
@@ -144,4 +159,5 @@ def _padded(clips: Sequence[Scored]) -> Scored:
         return {name: pad_sequence([part[name][0] for part in parts], batch_first=True) for name in parts[0]}
 
     scores, valid, lengths = zip(*(clip.scores for clip in clips), strict=True)
-    return Scored(Scores(joined(scores), joined(valid), torch.cat(lengths)), [clip.words[0] for clip in clips])
+    words, damaged = [clip.words[0] for clip in clips], [clip.damaged[0] for clip in clips]
+    return Scored(Scores(joined(scores), joined(valid), torch.cat(lengths)), words, damaged)

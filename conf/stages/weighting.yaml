@@ -2,6 +2,7 @@
 weighting:
   _target_: avsr_torch.training.weighting.Weighting
   copies: 600 # of held-out clips, most of them with noise or blur
-  mismatch: 0.1 # how often a stream, other than the first, is given the scores of another moment
+  mismatch: 0.5 # how often a stream of an undamaged copy, other than the first, has the scores of another moment
+  cost: 0.15 # nats of loss for each unit of weight
   epochs: 5
   learning_rate: 0.01
