@@ -7,13 +7,15 @@ import torch
 from torch import nn
 
 from avsr_torch.data.media import Recording
+from avsr_torch.features.audio.pauses import inside_pauses
 from avsr_torch.features.signal import FRAME_RATE, Signal, clock
 
 
 class SoundSource(nn.Module):
     """Joins `measures`: modules, with attributes `rate` and `dim`, that map sound `[N]` to `[T, dim]` on the clock.
 
-    Frames of digital silence are invalid: no microphone gives them, so the sound is muted or missing there.
+    Frames of digital silence are invalid: no microphone gives them, so the sound is muted or missing there. So is
+    the inside of a pause of two seconds or more.
     """
 
     medium = "audio"
@@ -37,5 +39,6 @@ class SoundSource(nn.Module):
         sound = sound.to(next(self.buffers(), sound).device)
         values = torch.cat([measure(sound) for measure in self.measures.values()], 1)
         hop = self.rate // FRAME_RATE
-        valid = nn.functional.pad(sound, (0, -len(sound) % hop)).view(-1, hop).ne(0).any(1)
+        frames = nn.functional.pad(sound, (0, -len(sound) % hop)).view(-1, hop)
+        valid = frames.ne(0).any(1) & ~inside_pauses(frames)
         return Signal(values, clock(len(values), values.device), valid)
