@@ -52,6 +52,11 @@ class GmmSettings:
             value = getattr(self, name)
             if not (type(value) is int and value >= least) and not (value is None and name in ("states", "mixtures")):
                 raise InputError(f"model.{name} must be a whole number from {least} up, got {value!r}")
+        for name in ("frames_per_state", "variance_floor"):
+            if not getattr(self, name) > 0:
+                raise InputError(f"model.{name} must be above 0, got {getattr(self, name)!r}")
+        if not self.prior_count >= 0:
+            raise InputError(f"model.prior_count must be 0 or more, got {self.prior_count!r}")
 
     def first_words(self, vocabulary: Sequence[str]) -> WordModels:
         return WordModels(dict.fromkeys(vocabulary, self.states or _FIRST_STATES), self.silence_states, self.skips)
