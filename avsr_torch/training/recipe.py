@@ -107,7 +107,10 @@ class Recipe:
             gmm = GmmStages(model, self.settings, corpus, examples, runner)
             for stage in gmm.stages():
                 stage()
-            context = Context(model, corpus, examples, dev, runner, self.settings, self.seed)
+            # A held-out clip with a word that has no model counts in the error rate, but no stage can learn from it.
+            sayable = [each for each in dev if model.grammar.accepts(each.words)]
+            unsayable = [each for each in dev if not model.grammar.accepts(each.words)]
+            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed)
             likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
             for later_stage in self.stages:
                 later_stage(context)
@@ -115,7 +118,9 @@ class Recipe:
             model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
             if self.fusion not in (None, model.default_fusion):
                 log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
-            dev_wer = balance(model, context.corpus, context.dev, runner) if dev else {}
+            if unsayable and context.corpus is not corpus:
+                unsayable = context.corpus.measure(unsayable, runner, "reading the other held-out clips")
+            dev_wer = balance(model, context.corpus, [*context.dev, *unsayable], runner) if dev else {}
             # More EM would undo what a later stage has made of these models.
             kept = [name for name, values in likeliest.items() if _holds(model.scorer, name, values)]
             if held_out and dev and kept == list(likeliest):

@@ -113,6 +113,15 @@ def test_a_word_that_is_never_spoken_is_named_once_and_never_recognised(syntheti
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
 
 
+def test_a_dev_clip_with_a_word_that_training_never_heard_only_counts_as_an_error(synthetic, tmp_path):
+    (tmp_path / "more.jsgf").write_text(synthetic.grammar.read_text().replace("beef", "beef | rice"))
+    first, second = read_manifest(synthetic.test)[:2]
+    (tmp_path / "dev.csv").write_text(f"path,text\n{first.clip.path},{first.text}\n{second.clip.path},bake rice")
+    options = f"grammar={tmp_path}/more.jsgf", f"data.dev={tmp_path}/dev.csv", f"output_dir={tmp_path}/run"
+    assert avsr("train", *synthetic.overrides, *options) == 0
+    assert json.loads((tmp_path / "run/training.json").read_text())["dev_wer"]["adaptive"] >= 1 / 5
+
+
 def test_with_only_a_manifest_training_says_what_it_chose(synthetic, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     assert avsr("train", f"data.train={synthetic.train}", *DRAWN_FACE, *QUICK, f"output_dir={tmp_path}/run") == 0
@@ -134,6 +143,9 @@ def test_a_finished_model_is_not_overwritten_unasked(synthetic, synthetic_run):
         ("grammar=nowhere.jsgf", "nowhere.jsgf: can't read the grammar"),
         ("data.speaker=nobody", "no clip has the speaker 'nobody'"),
         ("model.mixtures=0", "model.mixtures must be a whole number from 1 up"),
+        ("model.frames_per_state=0", "model.frames_per_state must be above 0"),
+        ("model.variance_floor=-1", "model.variance_floor must be above 0"),
+        ("model.prior_count=-1", "model.prior_count must be 0 or more"),
         ("video.discriminants=9999", "got 9999"),
         ("fusion=best", "no fusion 'best'"),
     ],
