@@ -12,6 +12,5 @@ model_dir: ???
 data:
   test: ??? # a manifest
   dev: null # a manifest, on which an oracle's weight is tuned
-classes: [] # your own components that the model has, such as my_rules.Gate
 fusion: null # null for the model's default
 output_dir: out

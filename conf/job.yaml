@@ -6,6 +6,7 @@ data:
   noise: null # a recording of noise, for the conditions that need one
   workers: null # processes that decode clips; null for one per core
 cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache folder
+classes: [] # your own components that a model to be loaded has, such as my_rules.Gate
 seed: 0
 trainer:
   accelerator: auto # auto, cpu or cuda

@@ -1,6 +1,7 @@
 defaults:
   - job
   - stages/order
+  - stages/sequence
   - stages/noise
   - stages/asynchrony
   - stages/weighting
@@ -33,3 +34,10 @@ arrays: # what is done to each stream that a manifest lists as .npy files: delta
   context: 5
   step: 1
 fusion: null # the model's default; null for adaptive, or the only stream
+init_from: null # a trained model to adapt to these clips; the settings of features, model and stages then go unused
+adaptation:
+  _target_: avsr_torch.training.adaptation.Adaptation
+  passes: 4 # of EM, for Gaussian mixtures
+  transform_prior: 300.0 # frames' worth of pull towards leaving all means where they are
+  mean_prior: 10.0 # frames' worth of pull on each mean towards where the transform puts it
+  schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 30, learning_rate: 0.001} # for networks

@@ -20,7 +20,7 @@ def run(overrides: Sequence[str]) -> int:
 
 def measure(config: DictConfig, directory: Path) -> float:
     """Write `metrics.json`, `hypotheses.csv` and, for several conditions, a report. Returns the word error rate."""
-    saved, classes = Path(str(config.model_dir)), [jobs.locate(str(name)) for name in jobs.listed(config.classes)]
+    saved, classes = Path(str(config.model_dir)), jobs.classes(config)
     model = Recognizer.load(saved, classes)
     fusion = config.fusion or model.default_fusion
     model.fusion(fusion)

@@ -49,7 +49,9 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
     places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
 
     settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
-    own = jobs.own_components(settings)
+    own = [*jobs.own_components(settings), *jobs.classes(config)]
+    if config.init_from is not None:
+        settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
     common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
     digests = {place: fingerprint(common, fold.train, fold.dev) for place, fold in zip(places, folds, strict=True)}
     for place in dict.fromkeys([directory, directory / "folds" / "1", *places]):

@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from hydra.errors import InstantiationException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from avsr_torch.cli.overrides import check_types, with_quoted_paths
 from avsr_torch.data.cache import FeatureCache, default_directory
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
@@ -25,17 +27,28 @@ def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Seque
         try:
             if missing := sorted(OmegaConf.missing_keys(config)):
                 raise InputError(f"give a value for {', '.join(missing)}, as in {missing[0]}=...")
+            check_types(plain(config))
             hydra_config = HydraConfig.get()
             swept = hydra_config.mode == RunMode.MULTIRUN
-            return job(config, Path(hydra_config.runtime.output_dir if swept else str(config.output_dir)))
+            directory = Path(hydra_config.runtime.output_dir if swept else str(config.output_dir))
+            _check_writable(directory)
+            return job(config, directory)
         except (InputError, GrammarError, OSError) as error:
             # Hydra prints a traceback for any exception but this one.
             raise SystemExit(f"avsr {name}: {error}") from None
 
     # Hydra reads the overrides from nowhere else.
-    with patch.object(sys, "argv", [f"avsr {name}", *overrides]):
+    with patch.object(sys, "argv", [f"avsr {name}", *with_quoted_paths(overrides)]):
         hydra.main("pkg://avsr_torch.conf", name, version_base="1.3")(task)()
     return 0
+
+
+def _check_writable(directory: Path) -> None:
+    """Before minutes are spent, and without making the folder."""
+    try:
+        tempfile.TemporaryFile(dir=next(each for each in (directory, *directory.parents) if each.exists())).close()
+    except OSError as error:
+        raise InputError(f"{directory}: can't write there ({error.strerror}); choose another output_dir") from None
 
 
 def instantiate(node: Any, **arguments: Any) -> Any:
@@ -75,6 +88,11 @@ def listed(value: Any) -> list[Any]:
     """A setting that holds a list, where one item needs no brackets and null is none."""
     value = plain(value)
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def classes(config: DictConfig) -> list[Any]:
+    """The user's own components that a saved model needs."""
+    return [locate(str(name)) for name in listed(config.classes)]
 
 
 def feature_cache(config: DictConfig) -> FeatureCache:

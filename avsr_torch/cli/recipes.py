@@ -20,7 +20,9 @@ from avsr_torch.evaluation.protocols import Fold
 from avsr_torch.evaluation.results import RESULTS, write_json
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
+from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import describe
+from avsr_torch.training.adaptation import Adaptation
 from avsr_torch.training.curves import plot_curves
 from avsr_torch.training.passes import Runner
 from avsr_torch.training.recipe import LATER_FUSIONS, Recipe, Trained, media_of
@@ -33,25 +35,32 @@ _PROBED = 20
 _RESERVED = ("concat", "guide", *LATER_FUSIONS)
 
 
-def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe:
-    """An untrained recipe, for the streams that `utterances` have."""
+def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:
+    """An untrained recipe for the streams that `utterances` have, or the adaptation of a trained model."""
+    corruptions = tuple(jobs.instantiate(config.corruption).values())
+    shared: dict[str, Any] = {
+        "fusion": config.fusion,
+        "grammar": datasets.grammar(config),
+        "seed": config.seed,
+        "versions": [(), corruptions] if corruptions and config.keep_clean else [corruptions],
+    }
+    if config.init_from is not None:
+        model = Recognizer.load(str(config.init_from), jobs.classes(config))
+        check_reach(corruptions, model.streams)
+        return jobs.instantiate(config.adaptation, _partial_=True)(model, **shared)
     streams = _streams(config, utterances)
     rules = {name: _rule(name, node) for name, node in config.rules.items() if node is not None}
     names = [*streams, *rules]
     for name in names:
         if name in _RESERVED or names.count(name) > 1 or "." in name or hasattr(nn.ModuleDict(), name):
             raise InputError(f"{name!r} can't name a stream or a rule, as it is taken or has a dot: choose another")
-    corruptions = tuple(jobs.instantiate(config.corruption).values())
     check_reach(corruptions, streams)
     return Recipe(
         streams=streams,
         settings=jobs.instantiate(config.model),
         rules=rules,
         stages=[stage for stage in jobs.instantiate(config.stages).values() if stage is not None],
-        fusion=config.fusion,
-        grammar=datasets.grammar(config),
-        seed=config.seed,
-        versions=[(), corruptions] if corruptions and config.keep_clean else [corruptions],
+        **shared,
     )
 
 
