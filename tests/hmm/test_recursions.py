@@ -4,7 +4,6 @@ from math import inf, nan
 
 import pytest
 import torch
-from hmmlearn.base import BaseHMM
 from torch.nn.functional import ctc_loss, one_hot, pad
 from torch.testing import assert_close
 
@@ -134,7 +133,7 @@ def test_counts_stay_right_across_hundreds_of_frames(device):
 
 
 def test_agrees_with_hmmlearn(device):
-    class Scored(BaseHMM):
+    class Scored(pytest.importorskip("hmmlearn.base").BaseHMM):
         def _compute_log_likelihood(self, scores):
             return scores
 
