@@ -1,6 +1,7 @@
 """The one door from a caller's scores, graph and lengths to the operators."""
 
 from collections.abc import Sequence
+from math import inf
 
 import torch
 from torch import Tensor
@@ -63,3 +64,13 @@ def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
         structure.columns,
         structure.num_junctions,
     )
+
+
+def finish_totals(log_total: Tensor, trellis: Trellis, lengths: Lengths) -> Tensor:
+    """Cast the totals, and rule out empty sequences where the graph needs frames to reach an end."""
+    log_total = log_total.to(trellis.scores.dtype)
+    if lengths is None and trellis.scores.shape[1] > 0:
+        return log_total
+    needs_frames = ((trellis.log_initial > -inf) & (trellis.log_final == -inf)).any(1)
+    empty = (trellis.lengths == 0).to(log_total.device, non_blocking=True)
+    return log_total.masked_fill(empty & needs_frames, -inf)

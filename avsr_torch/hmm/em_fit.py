@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from avsr_torch.hmm.alignment import minimum_frames
-from avsr_torch.hmm.em import Batch, Corpus, expectations
+from avsr_torch.hmm.em import expectations
+from avsr_torch.hmm.em_corpus import Batch, Corpus
 from avsr_torch.hmm.em_report import FitReport, diagnose
 from avsr_torch.hmm.model_inputs import blanked, frame_mask
 

@@ -5,16 +5,14 @@ Frames past a length are never read. Results are float64 for float64 scores, and
 sequence's scores or weights makes its results NaN, and no other's.
 """
 
-from math import inf
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from avsr_torch.hmm import gradients, ops  # noqa: F401 (gradients registers the derivatives)
-from avsr_torch.hmm.batch import Lengths, make_trellis
+from avsr_torch.hmm.batch import Lengths, finish_totals, make_trellis
 from avsr_torch.hmm.graph import Graph
-from avsr_torch.hmm.kernels.interface import Trellis
 
 
 class BestPath(NamedTuple):
@@ -42,7 +40,7 @@ def log_likelihood(scores: Tensor, graph: Graph, lengths: Lengths = None) -> Ten
         log_total = ops.forward_backward(*trellis, _wants_gradient(trellis.log_arcs))[0]
     else:
         log_total = ops.forward(*trellis, False)[0]
-    return _finish(log_total, trellis, lengths)
+    return finish_totals(log_total, trellis, lengths)
 
 
 def posteriors(scores: Tensor, graph: Graph, lengths: Lengths = None) -> Tensor:
@@ -57,7 +55,7 @@ def viterbi(scores: Tensor, graph: Graph, lengths: Lengths = None) -> BestPath:
     """Return the most likely path. Which of several equally good paths that is may differ between devices."""
     trellis = make_trellis(scores, graph, lengths)
     score, states, arcs = ops.viterbi(*trellis)
-    return BestPath(states, arcs, _finish(score, trellis, lengths), arc_labels(arcs, graph))
+    return BestPath(states, arcs, finish_totals(score, trellis, lengths), arc_labels(arcs, graph))
 
 
 def arc_labels(arcs: Tensor, graph: Graph) -> Tensor:
@@ -72,13 +70,3 @@ def arc_labels(arcs: Tensor, graph: Graph) -> Tensor:
 
 def _wants_gradient(tensor: Tensor) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def _finish(log_total: Tensor, trellis: Trellis, lengths: Lengths) -> Tensor:
-    """Cast the totals, and rule out empty sequences where the graph needs frames to reach an end."""
-    log_total = log_total.to(trellis.scores.dtype)
-    if lengths is None and trellis.scores.shape[1] > 0:
-        return log_total
-    needs_frames = ((trellis.log_initial > -inf) & (trellis.log_final == -inf)).any(1)
-    empty = (trellis.lengths == 0).to(log_total.device, non_blocking=True)
-    return log_total.masked_fill(empty & needs_frames, -inf)

@@ -14,6 +14,11 @@ _FIELDS = len(Trellis._fields)
 Gradients = tuple[Tensor | None, ...]
 
 
+def sum_by_column(of_states: Tensor, columns: Tensor, scores: Tensor) -> Tensor:
+    """Add up values [B, T, S] over the states that read each column of the scores, which gives [B, T, P]."""
+    return torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[: _FIELDS - 1], *output)
@@ -74,8 +79,7 @@ def _forward_backward_gradients(
     if for_scores and columns is None:
         gradients[0] = _without(ignored, of_states * scale[..., None])
     if for_scores and columns is not None:
-        of_columns = torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
-        gradients[0] = _without(ignored, of_columns.mul_(scale[..., None]))
+        gradients[0] = _without(ignored, sum_by_column(of_states, columns, scores).mul_(scale[..., None]))
     if for_arcs:
         gradients[1] = of_weights(of_arcs, trellis.log_arcs)
     if for_initial:

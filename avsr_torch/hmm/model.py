@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from avsr_torch.hmm import chunks, em_fit, functional
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import check_shape
-from avsr_torch.hmm.em import Corpus
+from avsr_torch.hmm.em_corpus import Corpus
 from avsr_torch.hmm.em_report import FitReport
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.labels import constrain

@@ -6,7 +6,8 @@ import torch
 from hmmlearn import hmm as peers
 
 from avsr_torch.emissions import Categorical, GaussianMixture
-from avsr_torch.hmm import HMM, expectations, posteriors, topologies
+from avsr_torch.hmm import HMM, expectations, log_likelihood, posteriors, topologies
+from tests.hmm.oracle import leaves
 
 LENGTHS = [60, 1, 25, 44]
 
@@ -207,9 +208,29 @@ def test_the_report_says_when_the_likelihood_falls_or_em_is_cut_short():
     assert "call fit again" in str(report)
 
 
-def test_expectations_sum_tied_states_with_gradients_off():
+def test_fit_gives_the_same_model_under_inference_mode():
+    features, _ = regimes()
+    model = HMM(GaussianMixture(3, 3))
+    model.initialize(features)
+    twin = copy.deepcopy(model)
+    with torch.inference_mode():
+        report = twin.fit(features, iterations=2)
+    assert report == model.fit(features, iterations=2)
+
+
+@pytest.mark.parametrize("per_sequence", [False, True])
+def test_expectations_are_the_gradients_of_the_likelihood(per_sequence):
+    graph = topologies.chain([[0, 1, 0], [1, 1, 0]] if per_sequence else [0, 1, 0])
+    tensors, graph = leaves(torch.randn(2, 6, 2, dtype=torch.float64), graph)
+    total = log_likelihood(tensors[0], graph, [6, 4])
+    expected = total, *torch.autograd.grad(total.sum(), tensors[:3])
+    torch.testing.assert_close(tuple(expectations(tensors[0], graph, [6, 4])), expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_expectations_sum_tied_states_with_gradients_off(mode):
     scores, graph = torch.randn(2, 6, 2), topologies.chain([0, 1, 0])
-    with torch.no_grad():
+    with mode():
         found = expectations(scores, graph, [6, 2])
     torch.testing.assert_close(found.occupancy[..., 0], posteriors(scores, graph, [6, 2])[..., ::2].sum(2))
     assert found.weight_counts.tolist() == pytest.approx([3, 2])
