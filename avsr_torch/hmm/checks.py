@@ -2,6 +2,7 @@
 
 from math import inf
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,9 +29,14 @@ def check_floating(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} must be a floating-point tensor, got {received}")
 
 
+def as_tensor(values: object) -> Tensor:
+    # torch takes no array with negative strides, and warns of one that is read-only.
+    return torch.as_tensor(np.require(values, requirements=("C", "W")) if isinstance(values, np.ndarray) else values)
+
+
 def as_indices(name: str, values: object, device: torch.device | None = None) -> Tensor:
     """Return whole numbers as an int64 tensor."""
-    tensor = values if isinstance(values, Tensor) else torch.as_tensor(values)
+    tensor = values if isinstance(values, Tensor) else as_tensor(values)
     if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
         raise ValueError(f"{name} must hold integers, got {tensor.dtype}")
     return tensor.to(device, torch.int64)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from avsr_torch.hmm.batch import Lengths
-from avsr_torch.hmm.checks import as_indices, check_range, check_shape
+from avsr_torch.hmm.checks import as_indices, as_tensor, check_range, check_shape
 from avsr_torch.hmm.model_inputs import (
     Sequences,
     blanked,
@@ -81,7 +81,7 @@ class Corpus:
             check_label_lengths(labels, self.lengths)
             values = packed("labels", labels, None)[0]
         else:
-            values = torch.as_tensor(labels)
+            values = as_tensor(labels)
             if values.ndim < 2 or len(values) != len(self.lengths) or values.shape[1] < self.lengths.max():
                 expected = f"{len(self.lengths)} sequences of up to {int(self.lengths.max())} frames"
                 raise ValueError(f"labels must cover {expected}, got shape {list(values.shape)}")

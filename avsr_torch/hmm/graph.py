@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -208,8 +209,8 @@ def _checked_structure(indices: dict[str, Tensor], num_states: int, num_junction
     source, target = indices["source"], indices["target"]
     weight_index, labels, columns = map(indices.get, ("weight_index", "labels", "columns"))
 
-    if num_junctions < 0:
-        raise ValueError(f"num_junctions must be at least 0, got {num_junctions}")
+    if not isinstance(num_junctions, Integral) or num_junctions < 0:
+        raise ValueError(f"num_junctions must be an integer of at least 0, got {num_junctions}")
     padding, last_node = source == -1, num_states + num_junctions - 1
     check_range("source", source, -1, last_node)
     check_range("target", target.masked_fill_(padding, 0), 0, last_node)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.hmm.batch import Lengths
-from avsr_torch.hmm.checks import as_indices, check_device, check_floating, check_range, check_shape
+from avsr_torch.hmm.checks import as_indices, as_tensor, check_device, check_floating, check_range, check_shape
 from avsr_torch.hmm.functional import BestPath, log_likelihood, posteriors, viterbi
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.model_graph import LearnedGraph
@@ -21,7 +21,7 @@ def constrain(scores: Tensor, labels: Tensor, lengths: Lengths = None) -> Tensor
     """Return scores [B, T, P] that are -inf wherever they contradict the labels. Any inference can then use them."""
     check_floating("scores", scores)
     check_shape("scores", scores, ("B", "T", "P"))
-    labels = torch.as_tensor(labels)
+    labels = as_tensor(labels)
     check_device("labels", labels, "scores", scores.device)
     if labels.dtype == torch.bool:
         check_shape("boolean labels", labels, scores.shape)

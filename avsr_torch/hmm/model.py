@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from avsr_torch.hmm import chunks, em_fit, functional
 from avsr_torch.hmm.batch import Lengths
-from avsr_torch.hmm.checks import check_shape
+from avsr_torch.hmm.checks import as_tensor, check_shape
 from avsr_torch.hmm.em_corpus import Corpus
 from avsr_torch.hmm.em_report import FitReport
 from avsr_torch.hmm.graph import Graph
@@ -168,7 +168,7 @@ class HMM(LearnedGraph):
             check_label_lengths(labels, inside.sum(1))
             values = packed("labels", labels, None)[0].to(features.device)
             labels = values.new_zeros(*inside.shape, *values.shape[1:]).index_put_((inside,), values)
-        known = None if labels is None else torch.as_tensor(labels)
+        known = None if labels is None else as_tensor(labels)
         seen = inside & present(features)
         return self._scores(blanked(features, seen), lengths, seen, known), self.graph(), lengths
 

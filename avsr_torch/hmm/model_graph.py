@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.hmm.checks import check_shape
+from avsr_torch.hmm.checks import as_tensor, check_shape
 from avsr_torch.hmm.graph import Graph
 
 
@@ -41,7 +41,7 @@ class LearnedGraph(nn.Module):
         for name, given in ("arcs", arcs), ("starts", starts), ("ends", ends):
             mask = getattr(self, f"allowed_{name}")
             if given is not None:
-                given = torch.as_tensor(given)
+                given = as_tensor(given)
                 check_shape(name, given, mask.shape)
                 if not given.any() or (given != given.bool()).any():
                     raise ValueError(f"{name} must be booleans of which some are true, got {given.unique().tolist()}")
@@ -59,8 +59,11 @@ class LearnedGraph(nn.Module):
             log_final.where(self.allowed_ends, -inf),
         )
 
+    @torch.inference_mode(False)  # the structure is kept, and a later call may need to save it for a backward pass
     def _rebuild(self, *_: object) -> None:
         """Build the structure whenever the masks change or move, so that no call has to wait for the device."""
+        if self.allowed_arcs.is_meta:
+            return
         log_arcs = self.allowed_arcs.float().log()
         self._structure = Graph.from_dense(log_arcs, log_arcs[0]).structure
 

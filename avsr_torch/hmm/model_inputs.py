@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm.batch import Lengths
-from avsr_torch.hmm.checks import as_indices, check_range, check_shape
+from avsr_torch.hmm.checks import as_indices, as_tensor, check_range, check_shape
 
 Sequences = Tensor | np.ndarray | Sequence[Tensor] | Sequence[np.ndarray] | Sequence[Sequence[int]]
 
@@ -18,7 +18,7 @@ Sequences = Tensor | np.ndarray | Sequence[Tensor] | Sequence[np.ndarray] | Sequ
 def padded(name: str, sequences: Sequences, lengths: Lengths) -> tuple[Tensor, Lengths]:
     """Return a batch [B, T, ...] and its lengths."""
     if isinstance(sequences, Tensor | np.ndarray):
-        batch = _as_tensor(sequences)
+        batch = as_tensor(sequences)
         _check_batch(name, batch)
         return batch, lengths
     parts = _parts(name, sequences, lengths)
@@ -86,7 +86,7 @@ def check_label_lengths(labels: Sequence, lengths: Tensor) -> None:
 def _parts(name: str, sequences: Sequence, lengths: Lengths) -> list[Tensor]:
     if lengths is not None:
         raise ValueError(f"lengths go with a padded tensor, but {name} is a list, whose sequences have their own")
-    parts = [_as_tensor(sequence) for sequence in sequences]
+    parts = [as_tensor(sequence) for sequence in sequences]
     if not parts:
         raise ValueError(f"{name} must hold at least one sequence, got none")
     # An empty list has no type of its own.
@@ -100,11 +100,6 @@ def _parts(name: str, sequences: Sequence, lengths: Lengths) -> list[Tensor]:
                 f"sequence {number} has {list(part.shape)}"
             )
     return parts
-
-
-def _as_tensor(values: object) -> Tensor:
-    # torch takes no array with negative strides, and warns of one that is read-only.
-    return torch.as_tensor(np.require(values, requirements=("C", "W")) if isinstance(values, np.ndarray) else values)
 
 
 def _check_batch(name: str, batch: Tensor) -> None:

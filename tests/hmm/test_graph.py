@@ -5,6 +5,7 @@ import pickle
 import re
 from math import inf, nan
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -100,6 +101,7 @@ MISTAKES = {
     "target must be between 0 and 1, got -1": lambda: arcs(target=[0, -1]),
     "target must have shape [2] or [B, 2], got [1]": lambda: arcs(target=[0]),
     "weight_index must be between 0 and 1, got 2": lambda: arcs(weight_index=[0, 2]),
+    "num_junctions must be an integer of at least 0, got 1.5": lambda: arcs(num_junctions=1.5),
     "columns must be at least 0, got -1": lambda: arcs(columns=[0, -1]),
     "junctions can't follow one another, got an arc from 2 to 3": lambda: arcs([0, 2], [2, 3], num_junctions=2),
     "log_weights must have shape [2] or [B, 2], got [3]": lambda: arcs().with_weights(torch.zeros(3)),
@@ -133,3 +135,8 @@ MISTAKES = {
 def test_a_mistake_is_told_what_was_expected_and_what_came(message):
     with pytest.raises(ValueError, match=re.escape(message)):
         MISTAKES[message]()
+
+
+def test_lengths_may_be_a_reversed_array():
+    scores = torch.randn(3, 4, 2)
+    assert run(scores, lengths=np.array([1, 2, 4])[::-1]).equal(run(scores, lengths=[4, 2, 1]))

@@ -101,3 +101,18 @@ def test_the_loss_compiles_as_one_graph_and_runs_under_autocast(model):
 def test_bad_arguments_are_explained(model, call, message):
     with pytest.raises(ValueError, match=message):
         call(model)
+
+
+def test_a_model_loaded_under_inference_mode_can_still_be_trained(model):
+    with torch.inference_mode():
+        model.load_state_dict(model.state_dict())
+    model.loss(torch.randn(2, 5, 2)).backward()
+    assert model.transition_logits.grad.any()
+
+
+def test_a_model_can_be_made_on_the_meta_device_and_loaded_later(model):
+    with torch.device("meta"):
+        empty = HMM(GaussianMixture(3, 2))
+    empty.load_state_dict(model.state_dict(), assign=True)
+    features = torch.randn(2, 5, 2)
+    assert empty(features).equal(model(features))
