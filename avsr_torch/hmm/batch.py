@@ -71,6 +71,8 @@ def finish_totals(log_total: Tensor, trellis: Trellis, lengths: Lengths) -> Tens
     log_total = log_total.to(trellis.scores.dtype)
     if lengths is None and trellis.scores.shape[1] > 0:
         return log_total
+    if trellis.lengths.is_cpu and not torch.compiler.is_compiling() and trellis.lengths.all():
+        return log_total
     needs_frames = ((trellis.log_initial > -inf) & (trellis.log_final == -inf)).any(1)
     empty = (trellis.lengths == 0).to(log_total.device, non_blocking=True)
     return log_total.masked_fill(empty & needs_frames, -inf)

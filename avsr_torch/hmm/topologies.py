@@ -3,6 +3,7 @@
 from math import inf, log
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -11,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import as_indices, check_floating, check_range, check_shape
 from avsr_torch.hmm.graph import Graph, Indices
+from avsr_torch.hmm.structure import Structure
 
 
 def chain(columns: Indices, lengths: Lengths = None, log_steps: Tensor | None = None) -> Graph:
@@ -57,26 +59,29 @@ def ctc(targets: Indices, lengths: Lengths = None, blank: int = 0) -> Graph:
     """
     targets, lengths = _as_rows("targets", targets, lengths)
     check_shape("targets", targets, ("B", "U"))
-    size, device = 2 * targets.shape[1] + 1, targets.device
-    states = torch.arange(size, device=device)
-    ahead = 2 * _checked_counts(lengths, targets) - states
+    # Building waits for a device anyway, and on arrays this small NumPy has a fraction of torch's overhead.
+    tokens, counts = (x.numpy(force=True) for x in (targets, _checked_counts(lengths, targets)))
+    size = 2 * tokens.shape[1] + 1
+    states, steps = np.arange(size), np.arange(3)[:, None]
+    ahead = 2 * counts - states
     real = ahead[:, 1::2] > 0
-    if (real & (targets == blank)).any():
+    if (real & (tokens == blank)).any():
         raise ValueError(f"targets must not hold the blank, {blank}, within their lengths")
-    columns = torch.full_like(ahead, blank)
-    columns[:, 1::2] = targets.where(real, blank)
-    steps = torch.arange(3, device=device)[:, None]
+    columns = np.full_like(ahead, blank)
+    columns[:, 1::2] = np.where(real, tokens, blank)
+    last_column = check_range("targets and blank", torch.from_numpy(columns), 0)
     exists = steps <= ahead[:, None]
     exists[:, 2, :-2] &= columns[:, 2:] != columns[:, :-2]  # only a blank between different tokens can be skipped
-    log_weights = torch.zeros(3 * size, device=device)
-    return Graph.from_arcs(
-        states.where(exists, -1).flatten(1),
-        (states + steps).flatten(),
-        log_weights,
-        log_weights[:size].where(exists[:, 0] & (states < 2), -inf),
-        log_weights[:size].where(exists[:, 0] & (ahead < 2), -inf),
-        columns=columns,
+    source, target = (
+        torch.from_numpy(np.where(exists, end, -1).reshape(len(tokens), 3 * size)) for end in (states, states + steps)
     )
+    log_initial, log_final = (
+        torch.from_numpy(np.where(exists[:, 0] & (distance < 2), np.float32(0), np.float32(-inf)))
+        for distance in (states, ahead)
+    )
+    structure = Structure(source, target, None, None, torch.from_numpy(columns), size, 0, last_column + 1, len(tokens))
+    graph = Graph(structure, log_initial.new_zeros(3 * size), log_initial, log_final)
+    return graph if targets.is_cpu else graph.to(targets.device)
 
 
 def minimum_duration(graph: Graph, frames: int | Indices) -> Graph:
