@@ -3,6 +3,6 @@
 from avsr_torch.emissions.categorical import Categorical
 from avsr_torch.emissions.gaussian import GaussianMixture
 from avsr_torch.emissions.neural import NeuralEmissions
-from avsr_torch.emissions.neural_networks import PictureNetwork, TemporalNetwork
+from avsr_torch.emissions.neural_networks import Ensemble, PictureNetwork, TemporalNetwork
 
-__all__ = ["Categorical", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"]
+__all__ = ["Categorical", "Ensemble", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"]

@@ -77,6 +77,17 @@ class PictureNetwork(nn.Module):
         return self.temporal(self.front(pictures).permute(0, 2, 3, 1).unflatten(0, features.shape[:2]))
 
 
+class Ensemble(nn.Module):
+    """The mean logits of `members`, networks that were trained apart."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.stack([member(features) for member in self.members]).mean(0)
+
+
 def _with_neighbours(steps: Tensor, distance: int) -> list[Tensor]:
     """`steps` [B, T, ...] from `distance` earlier, themselves, and from as much later, with zeros past the ends."""
     padded = nn.functional.pad(steps, (0, 0) * (steps.ndim - 2) + (distance, distance))

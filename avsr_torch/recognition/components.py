@@ -18,7 +18,7 @@ from avsr_torch.language import Grammar
 _BUILT_IN = {
     name: f"avsr_torch.{module}"
     for module, names in {
-        "emissions": ["GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"],
+        "emissions": ["Ensemble", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"],
         "features.arrays": ["ArraySource"],
         "features.audio": ["LogMel", "MFCC", "PLP", "SoundSource"],
         "features.audio.snr": ["BlindSnr"],

@@ -120,18 +120,16 @@ class Blur(Augmentation):
 
 @dataclass
 class Shift(Augmentation):
-    """Moves, scales and turns the picture by up to `extent` of its size, and mirrors it half of the time."""
+    """Moves, scales and turns the picture by up to `extent` of its size."""
 
     extent: float
-    mirror: bool = True
 
     def damage(self, values: Tensor, others: Sequence[Signal], stream: NetworkStream) -> Tensor:
         height, width = stream.shape
         zoom, turn, across, down = (uniform(-self.extent, self.extent) for _ in range(4))
-        side = -1 if self.mirror and uniform(0, 1) < 0.5 else 1
         affine = [
-            [side * (1 + zoom), turn * height / width, 2 * across],
-            [-side * turn * width / height, 1 + zoom, 2 * down],
+            [1 + zoom, turn * height / width, 2 * across],
+            [-turn * width / height, 1 + zoom, 2 * down],
         ]
         grid = nn.functional.affine_grid(torch.tensor([affine]), [1, 1, height, width], align_corners=False)
         pictures = values.view(1, -1, height, width)

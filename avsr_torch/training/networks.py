@@ -71,7 +71,7 @@ class NetworkStage:
 
 def _align(context: Context) -> list[Tensor | None]:
     """For each training clip, each frame's score column on the best path under all streams, if there is a path."""
-    model = context.model
+    model, places = context.model, {id(example): place for place, example in enumerate(context.train)}
 
     def collect(batch: Batch) -> Statistics:
         network = model.words.lexicon().expand_each([transcript_grammar(each.words) for each in batch.examples])
@@ -81,7 +81,7 @@ def _align(context: Context) -> list[Tensor | None]:
         columns = network.columns.gather(1, path.states.clamp(min=0).long()).to("cpu", torch.int32)
         return {
             "paths": [
-                (id(example), row[: example.length].clone())
+                (places[id(example)], row[: example.length].clone())
                 for example, row, found in zip(batch.examples, columns, path.score.isfinite().tolist(), strict=True)
                 if found
             ]
@@ -89,7 +89,7 @@ def _align(context: Context) -> list[Tensor | None]:
 
     batches = context.corpus.batches(context.train, model.streams)
     paths = dict(context.runner.total("aligning for the networks", model, batches, collect)["paths"])
-    return [paths.get(id(example)) for example in context.train]
+    return [paths.get(places[id(example)]) for example in context.train]
 
 
 def _speech(states: Tensor, words: WordModels) -> range:

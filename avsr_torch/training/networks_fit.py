@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from avsr_torch.emissions import NeuralEmissions
+from avsr_torch.emissions import Ensemble, NeuralEmissions
 from avsr_torch.errors import InputError
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.features.signal import FRAME_RATE, Signal
@@ -24,6 +24,7 @@ from avsr_torch.training.sequence import fixed_sentence_loss
 Augment = Callable[[Sequence[Signal], NetworkStream], list[Signal]]
 
 _STEPS_MULTIPLE = 4
+_TRAINING_DOUBT = 1e-3  # a higher floor would hide the worst mistakes from the sequence loss
 _MARGIN, _WHOLE = 30, 0.1  # frames of silence kept around the speech at most; share of batches that keep all
 
 
@@ -33,11 +34,11 @@ class NetworkSettings:
 
     features: NetworkStream
     network: Callable[[Sequence[int], int], nn.Module]
+    members: int
     augmentations: Mapping[str, Augment | None]
     schedule: Schedule
     batch_size: int
     tempo: float
-    mixup: float
     sequence_share: float
     sequence_weight: float
     sequence_scale: float
@@ -45,9 +46,11 @@ class NetworkSettings:
 
     def __post_init__(self) -> None:
         """Mistakes show now, and not after the Gaussian mixtures have been trained."""
-        if not (0 <= self.tempo < 1 and 0 <= self.mixup <= 1 and 0 <= self.sequence_share <= 1):
-            got = self.tempo, self.mixup, self.sequence_share
-            raise InputError(f"tempo must be from 0 to below 1, and mixup and sequence_share from 0 to 1, got {got}")
+        if not (0 <= self.tempo < 1 and 0 <= self.sequence_share <= 1):
+            got = self.tempo, self.sequence_share
+            raise InputError(f"tempo must be from 0 to below 1, and sequence_share from 0 to 1, got {got}")
+        if type(self.members) is not int or self.members < 1:
+            raise InputError(f"members must be a whole number from 1 up, got {self.members!r}")
         with seeded(0), torch.no_grad():
             trial = self.emissions(2).eval()
             trial(torch.ones(1, FRAME_RATE, self.features.dim))
@@ -56,7 +59,9 @@ class NetworkSettings:
     def emissions(self, num_states: int) -> NeuralEmissions:
         """An untrained emission model."""
         shape, stride = self.features.shape, self.features.stride
-        return NeuralEmissions(self.network(shape, num_states), num_states, shape, stride, self.doubt)
+        networks = [self.network(shape, num_states) for _ in range(self.members)]
+        network = Ensemble(networks) if self.members > 1 else networks[0]
+        return NeuralEmissions(network, num_states, shape, stride, self.doubt)
 
 
 class Lesson(NamedTuple):
@@ -89,10 +94,13 @@ def fit_network(
         return _augmented(chosen, read([lesson.example for lesson in chosen]).signals[name], settings)
 
     batches = Shuffled(lessons, [len(lesson.speech) for lesson in lessons], settings.batch_size, load)
-    loss = _Loss(context, emissions, settings, settings.schedule.epochs * len(batches.groups))
-    emissions.train()
-    title = f"{name}: network"
-    descend(context.runner, title, emissions, emissions.parameters(), batches, loss, settings.schedule, context.seed)
+    schedule, whole = settings.schedule, emissions.network
+    for index, network in enumerate(whole.members if isinstance(whole, Ensemble) else [whole]):
+        member = NeuralEmissions(network, emissions.num_states, emissions.shape, emissions.stride, _TRAINING_DOUBT)
+        member.log_prior.copy_(emissions.log_prior)
+        loss = _Loss(context, member, settings, schedule.epochs * len(batches.groups))
+        title, seed = f"{name}: network {index + 1} of {settings.members}", context.seed * settings.members + index
+        descend(context.runner, title, member.train(), member.parameters(), batches, loss, schedule, seed)
     emissions.eval()
 
 
@@ -142,20 +150,15 @@ class _Loss:
     def __call__(self, batch: _Batch) -> dict[str, Tensor]:
         emissions, settings = self.emissions, self.settings
         self.frames_only -= 1
-        # Mixup: each clip is blended with the next, and so are their targets.
-        blend = settings.mixup * uniform(0, 1)
         with torch.autocast(self.device, torch.bfloat16, self.fast):
-            log_posteriors = emissions.log_posteriors(batch.steps.lerp(batch.steps.roll(1, 0), blend))
+            log_posteriors = emissions.log_posteriors(batch.steps)
         inside = torch.arange(batch.steps.shape[1], device=self.device) < batch.lengths[:, None]
-        cross_entropy = -sum(
-            share * (log_posteriors.gather(2, batch.states.roll(turn, 0)).mean(2) * inside.roll(turn, 0)).sum()
-            for turn, share in enumerate([1 - blend, blend])
-        ) / inside.sum().clamp(min=1)
+        cross_entropy = -(log_posteriors.gather(2, batch.states).mean(2) * inside).sum() / inside.sum().clamp(min=1)
         if self.frames_only >= 0:
             return {"loss": cross_entropy, "cross_entropy": cross_entropy}
         scores = emissions.scores(log_posteriors).repeat_interleave(emissions.stride, 1)
         sequence = self.sentences(scores, batch.transcripts, batch.lengths * emissions.stride).mean()
-        total = cross_entropy + settings.sequence_weight * (1 - blend) * sequence
+        total = cross_entropy + settings.sequence_weight * sequence
         return {"loss": total, "cross_entropy": cross_entropy, "sequence": sequence}
 
 

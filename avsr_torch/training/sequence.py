@@ -46,7 +46,7 @@ class SentenceLoss:
 
 @dataclass
 class SequenceStage:
-    """Moves each stream's Gaussians from maximum likelihood towards telling the sentences apart.
+    """Moves the Gaussians of `emissions` from maximum likelihood towards telling the sentences apart.
 
     See `conf/stages/sequence.yaml`.
     """
@@ -54,17 +54,16 @@ class SequenceStage:
     schedule: Schedule
     scale: float
     batch_size: int
-    emissions: Sequence[str] | None = None
-    likelihood: float = 0.0
+    emissions: Sequence[str]
 
     def __call__(self, context: Context) -> None:
         for name in context.model.scorer.emissions:
-            if self.emissions is None or name in self.emissions:
+            if name in self.emissions:
                 self._train(context, name)
 
     def _train(self, context: Context, name: str) -> None:
         model = context.model
-        parts = model.scorer.derived.get(name, (name,))
+        parts = model.scorer.parts([name])
         examples = [
             each for each in context.train if each.usable.issuperset(parts) and model.grammar.accepts(each.words)
         ]

@@ -15,6 +15,7 @@ model:
   states: 16
   mixtures: 1
 stages:
+  sequence: null
   asynchrony: null
   snr: null
   noise: null

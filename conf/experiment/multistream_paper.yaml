@@ -16,6 +16,7 @@ model:
   method: viterbi
   concatenate: false
 stages:
+  sequence: null
   asynchrony:
     own: {audio: {mixtures: 2}, video: {mixtures: 2}} # Model 2 is trained through its own paths
   noise: null

@@ -1,3 +1,4 @@
+# A network for each stream: see docs/hybrid.md. An augmentation that is null is left out.
 networks:
   _target_: avsr_torch.training.networks.NetworkStage
   streams:
@@ -9,24 +10,25 @@ networks:
           _target_: avsr_torch.features.audio.SoundSource
           measures:
             log_mel: {_target_: avsr_torch.features.audio.LogMel, rate: 8000, filters: 40}
-        mean_window: [3.0, 1.0]
-        stride: 4
+        mean_window: [3.0, 1.0] # seconds before and after each frame
+        stride: 4 # frames of 10 ms to a step of the network
         stack: true
       network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
+      members: 1 # networks that are trained one after another, and averaged
       augmentations:
         echo: {_target_: avsr_torch.training.augmentation.Echo, probability: 0.15, seconds: [0.15, 0.8]}
         babble: {_target_: avsr_torch.training.augmentation.Babble, probability: 0.25, snr: [-5, 20]}
         noise: {_target_: avsr_torch.training.augmentation.Noise, probability: 0.65, snr: [-20, 20]}
         bursts: {_target_: avsr_torch.training.augmentation.Bursts, probability: 0.15, snr: [-25, 5]}
         drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
-      schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 60, learning_rate: 0.003, weight_decay: 0.1}
+        outage: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.02, seconds: 2.0}
+      schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 100, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: 8
-      tempo: 0.1
-      mixup: 0.0
-      sequence_share: 0.3
-      sequence_weight: 0.1
-      sequence_scale: 0.1
-      doubt: 0.001
+      tempo: 0.1 # clips are up to this much faster or slower
+      sequence_share: 0.3 # the last part of training, which adds lattice-free MMI to the cross-entropy
+      sequence_weight: 0.1 # of a clip's MMI loss, beside the mean cross-entropy of a frame
+      sequence_scale: 0.1 # of the scores, in that loss
+      doubt: 0.03 # the probability that a frame misleads, whose log is the lowest score
     video:
       _target_: avsr_torch.training.networks_fit.NetworkSettings
       features:
@@ -39,29 +41,30 @@ networks:
         mean_window: [3.0, 1.0]
         stride: 4
       network: {_target_: avsr_torch.emissions.PictureNetwork, _partial_: true}
+      members: 4
       augmentations:
-        shift: {_target_: avsr_torch.training.augmentation.Shift, probability: 0.8, extent: 0.05, mirror: true}
+        shift: {_target_: avsr_torch.training.augmentation.Shift, probability: 0.8, extent: 0.03}
         blur: {_target_: avsr_torch.training.augmentation.Blur, probability: 0.2, sigma: 0.3}
         drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
-      schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 80, learning_rate: 0.003, weight_decay: 0.1}
+        outage: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.02, seconds: 2.0}
+      schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 24, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: 8
       tempo: 0.1
-      mixup: 0.0
       sequence_share: 0.3
       sequence_weight: 0.1
       sequence_scale: 0.1
-      doubt: 0.001
+      doubt: 0.3
   arrays: # each stream that a manifest lists as .npy files
     _target_: avsr_torch.training.networks_fit.NetworkSettings
     _partial_: true
     network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
+    members: 1
     augmentations:
       drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
     schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 40, learning_rate: 0.003, weight_decay: 0.1}
     batch_size: 8
     tempo: 0.1
-    mixup: 0.0
     sequence_share: 0.3
     sequence_weight: 0.1
     sequence_scale: 0.1
-    doubt: 0.001
+    doubt: 0.03

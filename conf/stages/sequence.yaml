@@ -1,10 +1,10 @@
-# Lattice-free MMI on the Gaussian mixtures.
+# Lattice-free MMI on the Gaussian mixtures. stages.sequence=null leaves it out.
 sequence:
   _target_: avsr_torch.training.sequence.SequenceStage
+  emissions: [video] # of those that the model has; on clean audio it gains a little, and loses a lot in noise
   schedule:
     _target_: avsr_torch.training.gradient.Schedule
-    epochs: 3
+    epochs: 6
     learning_rate: 0.01
-  scale: 0.03 # of the scores; lower keeps more of the wrong sentences in play
+  scale: 0.005 # of the scores; lower keeps more of the wrong sentences in play
   batch_size: 16
-  emissions: null # which to train; null for all

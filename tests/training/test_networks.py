@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import jiwer
 import numpy as np
 import pytest
 import torch
@@ -17,22 +18,28 @@ from avsr_torch.recognition.observations import Observations
 from tests.commands import QUICK, avsr
 
 PAGE = (Path(__file__).parents[2] / "docs" / "hybrid.md").read_text()
+SMALL = [
+    "stages.networks.streams.video.members=2",
+    "+stages.networks.streams.video.network.width=64",
+    "+stages.networks.streams.video.network.channels=[8,16]",
+]
 
 
 def epochs(count):
     return [f"stages.networks.streams.{name}.schedule.epochs={count}" for name in ("audio", "video")]
 
 
-def scores(model, clip, name):
-    stream = model.streams[name]
-    observations = Observations.collate([{name: stream(stream.source(Recording(clip)))}])
-    return model.scorer(observations, [name]).scores[name][0].detach()
+def observe(model, clips):
+    streams = model.streams.items()
+    return Observations.collate(
+        [{name: each(each.source(Recording(clip))) for name, each in streams} for clip in clips]
+    )
 
 
 @pytest.fixture(scope="module")
 def folder(synthetic, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrid")
-    assert avsr("train", "model=hybrid", *synthetic.overrides, *epochs(30), f"output_dir={folder}") == 0
+    assert avsr("train", "model=hybrid", *synthetic.overrides, *epochs(30), *SMALL, f"output_dir={folder}") == 0
     return folder
 
 
@@ -51,17 +58,21 @@ def test_networks_replace_the_gaussians_and_every_fusion_works(model, test_set):
         ["audio", "video"], NeuralEmissions
     )
     assert {"audio", "video", "weighted", "msp", "async"} <= set(model.fusions) and "concat" not in model.fusions
+    assert len(model.scorer.emissions["video"].network.members) == 2
     assert model.fusions["msp"].rule.dims == {"audio": 1, "video": 1}
-    for fusion in model.fusions:
-        right = sum(model.transcribe(each.clip, fusion).text == each.text for each in test_set[:4])
-        assert right >= (2 if fusion == "video" else 4), fusion
+    batch = model.scorer(observe(model, [each.clip for each in test_set]), model.streams)
+    for name, fusion in model.fusions.items():
+        # "bake" and "make" look alike on the lips.
+        assert jiwer.wer([each.text for each in test_set], model.decode(batch, fusion)) < (
+            0.2 if name == "video" else 0.1
+        )
 
 
 def test_saving_and_loading_keep_the_scores_exactly(model, test_set, tmp_path):
     model.save(tmp_path / "again")
     again = Recognizer.load(tmp_path / "again")
-    for name in model.streams:
-        assert torch.equal(scores(model, test_set[0].clip, name), scores(again, test_set[0].clip, name))
+    before, after = (each(observe(each, [test_set[0].clip])) for each in (model, again))
+    assert torch.equal(before, after)
 
 
 def test_quiet_sound_at_8_khz_gives_the_same_words_and_gain_moves_no_feature(model, test_set, tmp_path):
