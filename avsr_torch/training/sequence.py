@@ -55,10 +55,11 @@ class SequenceStage:
     scale: float
     batch_size: int
     emissions: Sequence[str]
+    fewest_clips: int
 
     def __call__(self, context: Context) -> None:
         for name in context.model.scorer.emissions:
-            if name in self.emissions:
+            if name in self.emissions and len(context.train) >= self.fewest_clips:
                 self._train(context, name)
 
     def _train(self, context: Context, name: str) -> None:

@@ -2,6 +2,7 @@
 sequence:
   _target_: avsr_torch.training.sequence.SequenceStage
   emissions: [video] # of those that the model has; on clean audio it gains a little, and loses a lot in noise
+  fewest_clips: 300 # Gaussians tell a small training set apart already, which leaves the loss nothing to teach
   schedule:
     _target_: avsr_torch.training.gradient.Schedule
     epochs: 6

@@ -50,7 +50,7 @@ def test_gradients_reach_gaussians_transitions_stream_weights_and_networks():
 
 
 def test_the_stage_lowers_the_loss_of_the_gaussians(synthetic, tmp_path):
-    settings = ["stages.sequence.scale=0.001", "streams=[video]", f"output_dir={tmp_path}"]
+    settings = ["stages.sequence.fewest_clips=1", "streams=[video]", f"output_dir={tmp_path}"]
     assert avsr("train", *synthetic.overrides, *settings) == 0
     rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
     losses = [float(row["loss"]) for row in rows if row["stage"] == "video: sequence training"]
