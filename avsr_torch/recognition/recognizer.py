@@ -22,6 +22,7 @@ from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript
 
 _FUSED_AT_ONCE = 1_200_000  # scores a thread; on a CPU, more than this leave the cache before the search reads them
+_CODEC_PADDING = 25  # frames of digital silence that an encoder may add to whole sound
 
 
 class Recognizer(nn.Module):
@@ -138,6 +139,6 @@ def describe_gap(source: Any, signal: Signal) -> str | None:
     frames, missing = len(signal.valid), int((~signal.valid).sum())
     if frames == 0:
         return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"
-    if missing:
+    if missing == frames or missing > (_CODEC_PADDING if source.medium == "audio" else 0):
         return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
     return None

@@ -121,6 +121,11 @@ def test_each_stream_carries_on_without_the_other(model, said, tmp_path):
             assert [name in each and warning in each for each in transcript.warnings] == [True]
 
 
+def test_the_silence_that_an_encoder_adds_is_no_warning(model, said, tmp_path):
+    write_media(tmp_path / "padded.wav", sound=torch.cat([torch.zeros(1024), Recording(said.clip).sound(16000)]))
+    assert model.transcribe(tmp_path / "padded.wav", "audio").warnings == ()
+
+
 @pytest.mark.parametrize(("rate", "gain"), [(8000, 1.0), (44100, 0.1), (96000, 1.0)])
 def test_rate_and_gain_do_not_change_the_words(model, said, tmp_path, rate, gain):
     write_media(tmp_path / "clip.wav", sound=gain * Recording(said.clip).sound(rate), rate=rate)
