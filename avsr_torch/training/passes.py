@@ -1,6 +1,7 @@
 """Passes over a corpus in Lightning: each adds up statistics batch by batch, then acts on their total."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from torch import nn
@@ -103,7 +105,10 @@ class Runner:
                 enable_model_summary=False,
                 enable_progress_bar=False,
             )
-            trainer.fit(module, datamodule=batches)
+            try:
+                trainer.fit(module, datamodule=batches)
+            except SIGTERMException:  # its exit status is 0, as if training had finished
+                raise SystemExit(128 + signal.SIGTERM) from None
 
     def total(self, title: str, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics]) -> Statistics:
         """The sum of `collect(batch)` over one pass."""
