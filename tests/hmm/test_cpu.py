@@ -132,3 +132,9 @@ def test_a_read_only_install_on_a_plain_processor_works_and_imports_no_compiler(
     command = [sys.executable, "-c", FRESH_PROCESS]
     run = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_a_dense_graph_with_blocks_in_fours_twos_and_ones_matches_the_reference():
+    torch.manual_seed(0)
+    arguments = 10 * torch.randn(5, 6, 100), dense(100), [6, 6, 5, 2, 1]
+    torch.testing.assert_close(hmm.posteriors(*arguments), by_reference(hmm.posteriors)(*arguments))

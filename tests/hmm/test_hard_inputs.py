@@ -184,3 +184,16 @@ def test_strided_inputs_are_read_right_and_never_written(device, task):
     copies = [x.clone(memory_format=torch.contiguous_format) for x in tensors]
     assert torch.equal(task(scores, graph, lengths), task(copies[0], graph.with_weights(*copies[2:]), copies[1]))
     assert all(map(torch.equal, tensors, copies))
+
+
+@pytest.mark.parametrize(("batch", "size"), [(16, 3), (2, 20)])
+@pytest.mark.parametrize("best", [-1e9, 1e9])
+def test_an_outlier_frame_leaves_its_neighbours_exact(device, best, batch, size):
+    graph, scores = dense(size).to(device), torch.randn(batch, 9, size, device=device)
+    scores[:, 4], scores[:, 4, 1] = -inf, 0
+    outlier = scores.clone()
+    outlier[:, 4], outlier[:, 4, 1] = best - 1e8, best
+    assert hmm.viterbi(outlier, graph).states.equal(hmm.viterbi(scores, graph).states)
+    assert_close(hmm.log_likelihood(outlier, graph), hmm.log_likelihood(scores, graph) + best)
+    expected = with_gradients(hmm.posteriors, scores, graph)
+    assert_close(with_gradients(hmm.posteriors, outlier, graph), expected, atol=1e-4, rtol=1e-4)

@@ -8,6 +8,7 @@ can have been dropped is below their rounding error.
 from math import inf
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from avsr_torch.hmm.kernels.cpu.launch import inlined
 from avsr_torch.hmm.kernels.cpu.simd import (
@@ -27,13 +28,14 @@ from avsr_torch.hmm.kernels.cpu.simd import (
 from avsr_torch.hmm.kernels.cpu.views import Route, load_tails
 
 TEAM = 4  # sequences that `multiply` serves with one reading of the weights
+_HAS_AVX512 = "+avx512f" in get_host_cpu_features()
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
 
 def count_weight_vectors(blocks: int, slots: int) -> int:
-    """A route's room holds its wide weights, then the scaled ones, then each block's largest exponents."""
-    return 3 * slots + blocks
+    """A route's room holds wide weights, scaled ones, and each block's largest exponents and least safe sums."""
+    return 3 * slots + 2 * blocks
 
 
 @inlined
@@ -53,11 +55,13 @@ def _plain(mantissa: Vector, exponent: Vector) -> Vector:
 
 
 @inlined
+def _least_safe_sum(route: Route, block: int) -> Pointer:
+    return _weight(route, route.slots + route.blocks + block)
+
+
+@inlined
 def is_safe(route: Route, sums: Pointer, block: int) -> bool:
-    # A dropped term is under 4 times the limit in `_plain`; the floats have 24 and 53 bits.
-    total, terms = load(sums + block * LANES), route.starts[block + 1] - route.starts[block]
-    least = by_precision(total, 2.0 ** (-60 + 24), 2.0 ** (-498 + 53)) * float(terms)
-    return not any_lane(where(top_weight(route, block) > -inf, least, 0.0) > total)
+    return not any_lane(load(_least_safe_sum(route, block)) > load(sums + block * LANES))
 
 
 @inlined
@@ -67,6 +71,10 @@ def scale_weights(route: Route) -> None:
         for slot in range(route.starts[block], route.starts[block + 1]):
             top = maximum(load(route.weights + (2 * slot + 1) * LANES), top)
         store(_weight(route, route.slots + block), top)
+        # A dropped term is under 4 times the limit in `_plain`; the floats have 24 and 53 bits.
+        terms = route.starts[block + 1] - route.starts[block]
+        least = by_precision(top, 2.0 ** (-60 + 24), 2.0 ** (-498 + 53)) * float(terms)
+        store(_least_safe_sum(route, block), where(top > -inf, least, 0.0))
         for slot in range(route.starts[block], route.starts[block + 1]):
             weight = route.weights + 2 * slot * LANES
             store(_weight(route, slot), _plain(load(weight), load(weight + LANES) - top))
@@ -156,14 +164,34 @@ def _multiply_twins(route: Route, plain: Pointer, sums: Pointer, stride: int, bl
 
 
 @inlined
+def _multiply_quadruplets(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
+    """As `_multiply_twins`, with enough sums going that a wait for the cache leaves no multiplier idle."""
+    zero, broadcast = full(plain, 0.0), np.uint8(0)
+    a = b = c = d = zero, zero, zero, zero
+    start, size = route.starts[block], route.starts[1]
+    for slot in range(start, start + size):
+        tails = _team_tails(route, plain, stride, broadcast, slot)
+        a, b = _add_for_team(route, tails, slot, a), _add_for_team(route, tails, slot + size, b)
+        c, d = _add_for_team(route, tails, slot + 2 * size, c), _add_for_team(route, tails, slot + 3 * size, d)
+    _store_for_team(sums + block * LANES, stride, a)
+    _store_for_team(sums + (block + 1) * LANES, stride, b)
+    _store_for_team(sums + (block + 2) * LANES, stride, c)
+    _store_for_team(sums + (block + 3) * LANES, stride, d)
+
+
+@inlined
 def multiply(route: Route, plain: Pointer, sums: Pointer, stride: int, members: int, reverse: bool) -> None:
     """Multiply the scaled rows of a team, which lie `stride` apart with zeros on either side, by the scaled weights.
 
     Going through the blocks in `reverse` every other frame starts with the weights that are still in the cache.
     """
     paired = route.blocks // 2 * 2 if route.complete and members > 1 else 0
-    for block in range(0, paired, 2):
-        _multiply_twins(route, plain, sums, stride, paired - 2 - block if reverse else block)
+    fits_registers = _HAS_AVX512 and any_lane(by_precision(full(plain, 0.0), 1.0, 0.0) > 0.0)  # 16 sums of float32
+    in_fours = paired // 4 * 4 if fits_registers else 0
+    for block in range(0, in_fours, 4):
+        _multiply_quadruplets(route, plain, sums, stride, in_fours - 4 - block if reverse else block)
+    for block in range(in_fours, paired, 2):
+        _multiply_twins(route, plain, sums, stride, paired - 2 - (block - in_fours) if reverse else block)
     for turn in range(paired, route.blocks):
         block = route.blocks - 1 - (turn - paired) if reverse else turn
         if route.diagonal[block]:  # decided here, once, and not in the innermost loop

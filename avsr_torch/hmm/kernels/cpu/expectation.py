@@ -146,6 +146,7 @@ def _sweep_futures(
 
         shift = steps.emit(route, frames_of(batch, sequence), t, beta, shift if step else full(total, 0.0), total)[0]
         hand_on(route, desk, beta, shift)
+        shift = load(desk.top)
         _collect(route, values, sequence, t, future)
     move_tallies(route, desk.tallies, row_of(results.of_arcs, sequence))
 

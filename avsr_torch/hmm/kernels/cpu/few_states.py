@@ -11,8 +11,20 @@ import numpy as np
 from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined, kernel
 from avsr_torch.hmm.kernels.cpu.paths import Results
 from avsr_torch.hmm.kernels.cpu.plan import Plan
-from avsr_torch.hmm.kernels.cpu.simd import LANES, Pointer, broadcast, full, gather, load, maximum, row_of, store, where
-from avsr_torch.hmm.kernels.cpu.views import Batch, Team, fill, next_team
+from avsr_torch.hmm.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    any_lane,
+    broadcast,
+    full,
+    gather,
+    load,
+    maximum,
+    row_of,
+    store,
+    where,
+)
+from avsr_torch.hmm.kernels.cpu.views import FAR, Batch, Team, fill, next_team
 from avsr_torch.hmm.kernels.cpu.wide import LOWEST
 
 
@@ -73,6 +85,10 @@ def _advance(batch: Batch, plan: Plan, source: Pointer, room: Room, worker: int,
     left, row = _row_at(rows, num_states, t - 1), _row_at(rows, num_states, t)
     pointers, places = row_of(room.pointers, worker) + t * num_states * LANES, load(row_of(room.places, worker))
     shift, check, top = load(rows), load(rows + LANES), full(rows, LOWEST)
+    if any_lane(maximum(shift, full(shift, 0.0) - shift) > FAR):
+        for at in range(0, num_states * LANES, LANES):
+            store(left + at, load(left + at) - shift)
+        shift = full(shift, 0.0)
     for state in range(num_states):
         column = row_of(batch.columns, 0)[state] if batch.columns.shape[1] else state
         scores = gather(row_of(batch.scores, 0) + t * batch.scores.shape[2] + column, places, 0.0)

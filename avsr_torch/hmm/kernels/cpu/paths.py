@@ -26,6 +26,7 @@ from avsr_torch.hmm.kernels.cpu.simd import (
 )
 from avsr_torch.hmm.kernels.cpu.tracing import Pointers, export, trace
 from avsr_torch.hmm.kernels.cpu.views import (
+    FAR,
     Batch,
     Frames,
     Route,
@@ -35,6 +36,7 @@ from avsr_torch.hmm.kernels.cpu.views import (
     load_scores,
     load_states,
     load_tails,
+    lower,
     next_team,
     prefetch_scores,
     route_of,
@@ -128,6 +130,10 @@ def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -
     """Fill in frame t's row, and its pointers if a frame boundary is `crossed` to reach it. Return its shift."""
     left, row, pointers = _row_at(desk, route, t - 1), _row_at(desk, route, t), desk.pointers + t * route.blocks * LANES
     shift, check, top = lane_maximum(load(desk.top)), load(desk.check), full(row, LOWEST)
+    offset = first_lane(shift)
+    if abs(offset) > FAR:
+        lower(route, left, shift)
+        shift = full(shift, 0.0)
     for block in range(route.state_blocks, route.blocks if crossed else 0):
         store(left + block * LANES, _best_arcs(route, left, block, pointers))
     for block in range(route.state_blocks):
@@ -140,7 +146,7 @@ def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -
         top, check = maximum(best, top), check + scores
     store(desk.top, top)
     store(desk.check, check)
-    return first_lane(shift)
+    return offset
 
 
 @inlined

@@ -21,7 +21,18 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     row_of,
     store,
 )
-from avsr_torch.hmm.kernels.cpu.views import Batch, Route, Team, fill, frames_of, next_team, route_of, store_states
+from avsr_torch.hmm.kernels.cpu.views import (
+    FAR,
+    Batch,
+    Route,
+    Team,
+    fill,
+    frames_of,
+    lower,
+    next_team,
+    route_of,
+    store_states,
+)
 
 
 @inlined
@@ -30,11 +41,16 @@ def alpha_at(room: Room, desk: Desk, route: Route, t: int) -> Pointer:
 
 
 @inlined
-def hand_on(route: Route, desk: Desk, row: Pointer, top: Vector) -> None:
-    """Leave on the desk what the transition from this row will need."""
+def hand_on(route: Route, desk: Desk, row: Pointer, top: Vector) -> float:
+    """Leave on the desk what the transition from this row will need. Return by how much its exponents were lowered."""
+    lowered = 0.0
+    if abs(first_lane(top)) > FAR:
+        lower(route, row + route.blocks * LANES, top)
+        lowered, top = first_lane(top), full(top, 0.0)
     store(desk.top, top)
     if route.dense:
         dense.scale_row(route, row, top, desk.plain)
+    return lowered
 
 
 @inlined
@@ -73,9 +89,8 @@ def sweep_forward(
         sequence, desk = team.sequences[member], desk_of(room, worker, member, route)
         row = desk.betas if row_of(batch.resumed, sequence)[0] else desk.alphas
         top, initial_check = steps.load_row(route, row_of(batch.log_initial, sequence), num_states, row)
-        hand_on(route, desk, row, top)
+        offsets[member] = hand_on(route, desk, row, top)
         store(desk.check, check + initial_check)
-        offsets[member] = 0
 
     members = team.size
     for t in range(team.lengths[0]):
@@ -85,7 +100,7 @@ def sweep_forward(
         for member in range(members):
             sequence, desk = team.sequences[member], desk_of(room, worker, member, route)
             frames, row, top = frames_of(batch, sequence), alpha_at(room, desk, route, t), load(desk.top)
-            offsets[member] += first_lane(top)
+            offset = offsets[member] + first_lane(top)
             if t > 0 or row_of(batch.resumed, sequence)[0]:
                 left = alpha_at(room, desk, route, t - 1) if t > 0 else desk.betas
                 upcoming = alpha_at(room, desk, route, t + 4)
@@ -95,9 +110,9 @@ def sweep_forward(
             else:
                 top, check = steps.emit(route, frames, t, row, top, load(desk.check))
             store(desk.check, check)
-            hand_on(route, desk, row, top)
+            offsets[member] = offset + hand_on(route, desk, row, top)
             if log_filtered.shape[1]:
-                _store_filtered(route, row, top, num_states, row_of(log_filtered, sequence) + t * num_states)
+                _store_filtered(route, row, load(desk.top), num_states, row_of(log_filtered, sequence) + t * num_states)
 
     for member in range(team.size):
         sequence, desk, length = team.sequences[member], desk_of(room, worker, member, route), team.lengths[member]

@@ -24,6 +24,10 @@ from avsr_torch.hmm.kernels.cpu.simd import (
 
 DENSE = 6  # slots a block
 
+# A row that one frame has moved further than this is brought back to 0 before any weight is added to it. Otherwise an
+# outlier's scores would round away the transitions on either side of it.
+FAR = 1024.0
+
 
 class Batch(NamedTuple):
     """A `Trellis` as arrays."""
@@ -138,6 +142,12 @@ def load_tails(row: Pointer, route: Route, diagonal: int, slot: int) -> Vector:
     """Read what a slot's arcs come from. Unused lanes may hold anything, from up to a block outside the row."""
     tail = row + route.tails[slot]
     return load(tail) if diagonal else broadcast(tail)
+
+
+@inlined
+def lower(route: Route, row: Pointer, amount: Vector) -> None:
+    for at in range(0, route.state_blocks * LANES, LANES):
+        store(row + at, load(row + at) - amount)
 
 
 @inlined
