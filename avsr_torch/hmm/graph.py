@@ -80,7 +80,7 @@ class Graph:
     def from_dense(cls, log_transitions: Tensor, log_initial: Tensor, log_final: Tensor | None = None) -> "Graph":
         """Build a graph from a matrix [from, to], or one for each sequence. An entry of -inf is no arc, and is free.
 
-        The graph's `log_weights` is the flattened matrix.
+        The graph's `log_weights` is the flattened matrix. `with_weights` can't bring back an entry that was -inf here.
         """
         log_final = _checked_weights("log_transitions", log_transitions, log_initial, log_final)
         size = log_initial.shape[-1]
