@@ -17,7 +17,7 @@ from avsr_torch import hmm
 from avsr_torch.hmm import Graph
 from avsr_torch.hmm.kernels.cpu import plan
 from avsr_torch.hmm.kernels.cpu.launch import count_workers
-from tests.hmm.oracle import chain, dense, with_gradients
+from tests.hmm.oracle import by_reference, chain, dense, with_gradients
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def refuse(locator):
 
 numba.core.caching._CacheLocator.ensure_cache_path = refuse
 from avsr_torch import hmm
-from tests.hmm.oracle import by_reference, random_graph
+from tests.hmm.oracle import by_reference, by_reference, random_graph
 
 torch.manual_seed(0)
 scores, graph = torch.randn(3, 20, 9), random_graph(37, 9, num_junctions=2, scattered=80, above=2)
@@ -137,4 +137,4 @@ def test_a_read_only_install_on_a_plain_processor_works_and_imports_no_compiler(
 def test_a_dense_graph_with_blocks_in_fours_twos_and_ones_matches_the_reference():
     torch.manual_seed(0)
     arguments = 10 * torch.randn(5, 6, 100), dense(100), [6, 6, 5, 2, 1]
-    torch.testing.assert_close(hmm.posteriors(*arguments), by_reference(hmm.posteriors)(*arguments))
+    assert_close(hmm.posteriors(*arguments), by_reference(hmm.posteriors)(*arguments))
