@@ -1,0 +1,24 @@
+# Damage that no stage of training simulates. data.noise names a recording, such as one of wind.
+noise:
+  _target_: avsr_torch.data.corruption.FileNoise
+  path: ${data.noise}
+  snr: [0]
+  title: recorded noise
+  unit: dB SNR
+clipping:
+  _target_: avsr_torch.data.corruption.Clipping
+  gain: [30]
+  unit: dB
+mpeg4:
+  _target_: avsr_torch.data.corruption.Mpeg4
+  kbps: [4]
+  title: MPEG-4
+  unit: kbps
+freeze:
+  _target_: avsr_torch.data.corruption.Freeze
+  start: [0]
+  title: picture frozen from
+  unit: s
+covered:
+  _target_: avsr_torch.data.corruption.CoveredMouth
+  title: covered mouth
