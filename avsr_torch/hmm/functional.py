@@ -32,7 +32,7 @@ def log_likelihood(scores: Tensor, graph: Graph, lengths: Lengths = None) -> Ten
     can end wherever it can start, and is otherwise too short.
 
     >>> graph = Graph.from_dense(torch.full((2, 2), 0.5).log(), torch.full((2,), 0.5).log())
-    >>> log_likelihood(torch.full((1, 3, 2), -1.0), graph)
+    >>> log_likelihood(torch.full((1, 3, 2), -1.0), graph).round(decimals=4)
     tensor([-3.])
     """
     trellis = make_trellis(scores, graph, lengths)

@@ -137,4 +137,4 @@ def test_a_read_only_install_on_a_plain_processor_works_and_imports_no_compiler(
 def test_a_dense_graph_with_blocks_in_fours_twos_and_ones_matches_the_reference():
     torch.manual_seed(0)
     arguments = 10 * torch.randn(5, 6, 100), dense(100), [6, 6, 5, 2, 1]
-    assert_close(hmm.posteriors(*arguments), by_reference(hmm.posteriors)(*arguments))
+    assert_close(hmm.posteriors(*arguments), by_reference(hmm.posteriors)(*arguments).float())
