@@ -60,7 +60,8 @@ class Babble(nn.Module):
             voice = _voice(clip, digest, rate)
             for first in torch.randint(len(voice), (2,), generator=generator):
                 noise += voice[(first + torch.arange(len(sound))) % len(voice)]
-        return sound + at_snr(noise, sound, self.snr)
+        # The stretches that were drawn may all be digital silence, which no gain brings to an SNR.
+        return sound + at_snr(noise, sound, self.snr) if noise.any() else sound
 
 
 class Blotches(nn.Module):

@@ -81,7 +81,7 @@ class Weighting:
         clips = _score(context, self._damaged(context, examples, streams), names)
         for name, fusion in learned.items():
             self._fit(context, name, fusion, clips, streams[1:])
-        if "async" in fusions and fusions["async"].streams == tuple(streams):
+        if "async" in fusions and set(fusions["async"].streams) == set(streams):
             fusions["async_adaptive"] = Fusion(fusions["async"].rule.reweighted(None, adaptive.weighting, best), _SCALE)
 
     def _damaged(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
@@ -90,9 +90,8 @@ class Weighting:
         count = max(min(self.copies, int(affordable), _MOST_COPIES * len(examples)), 1)
         spread = examples[:: math.ceil(len(examples) * _FEWEST_COPIES / count)]
         copies = damaged_copies(spread, count, {model.streams[name].source.medium for name in streams}, context.seed)
-        return [
-            copy for copy in context.corpus.measure(copies, context.runner, "damaging held-out clips") if copy.usable
-        ]
+        copies = context.corpus.measure(copies, context.runner, "damaging held-out clips")
+        return [copy for copy in copies if copy.usable and not copy.error]
 
     def _fit(self, context: Context, name: str, fusion: Fusion, clips: Sequence[Scored], others: Sequence[str]) -> None:
         def load(chosen: Sequence[Scored]) -> Scored:
@@ -107,9 +106,8 @@ class Weighting:
                             tensor[row, :frames] = tensor[row, :frames].roll(lag, 0)
                 if torch.rand(()) < _OUTAGE:
                     start, end = (frames * (3 * torch.rand(2) - 1)).clamp(0, frames).int().sort().values.tolist()
-                    batch.scores.valid[fusion.streams[int(torch.randint(len(fusion.streams), ()))]][row, start:end] = (
-                        False
-                    )
+                    lost = fusion.streams[int(torch.randint(len(fusion.streams), ()))]
+                    batch.scores.valid[lost][row, start:end] = False
             return batch
 
         words = context.model.words

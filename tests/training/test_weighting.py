@@ -5,7 +5,7 @@ from avsr_torch import Recognizer
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.manifest import read_manifest
-from avsr_torch.data.media import Recording
+from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
 from avsr_torch.evaluation.testing import evaluate
 from avsr_torch.training.corpus import Example
@@ -56,3 +56,10 @@ def test_copies_damage_either_stream_or_neither(synthetic):
         frozenset(each) for each in ([], ["audio"], ["video"])
     }
     assert [copy.utterance for copy in copies] == [each.utterance for each in examples for _ in range(10)]
+
+
+def test_babble_from_a_clip_that_is_mostly_digital_silence_stays_finite(tmp_path):
+    sound = torch.rand(800, generator=torch.Generator().manual_seed(0)) - 0.5
+    write_media(tmp_path / "voice.wav", sound=torch.cat([sound, torch.zeros(40_000)]), rate=8000)
+    babble = Babble([Clip(tmp_path / "voice.wav")], 0)
+    assert all(babble(sound, 8000, torch.Generator().manual_seed(seed)).isfinite().all() for seed in range(4))
