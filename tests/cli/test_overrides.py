@@ -25,8 +25,9 @@ def test_hydras_own_syntax_still_holds_for_paths():
     assert list(parsed("-m", "data.test=é.csv,b.csv").sweep_string_iterator()) == ["'é.csv'", "'b.csv'"]
 
 
-def test_a_tilde_is_the_home_folder():
-    assert parsed("data.train=~/a.csv").value() == str(Path.home() / "a.csv")
+@pytest.mark.parametrize("key", ["data.train", "init_from"])
+def test_a_tilde_is_the_home_folder(key):
+    assert parsed(f"{key}=~/a.csv").value() == str(Path.home() / "a.csv")
 
 
 @pytest.mark.parametrize("experiment", ["msp_paper", "multistream_paper", "robustness"])
