@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.data.corruption import WhiteNoise
-from avsr_torch.errors import InputError
 from avsr_torch.features.audio import SoundSource
 from avsr_torch.features.audio.snr import BlindSnr
 from avsr_torch.features.stream import Stream
@@ -47,10 +46,12 @@ class SnrMap:
         model, old = context.model, context.corpus
         streams = sorted(scored_streams(model), key=lambda name: name != "audio")
         if len(streams) != 2 or streams[0] != "audio" or model.streams["audio"].source.medium != "audio":
-            raise InputError(f"stages.snr needs the recordings' audio and one more stream, got {', '.join(streams)}")
+            log.warning("No fusion snr: it needs the recordings' audio and one more stream, got %s", ", ".join(streams))
+            return
         dev = {example.utterance: example for example in context.dev if example.usable >= set(streams)}
         if not dev:
-            raise InputError("stages.snr needs held-out clips that have both streams: give data.dev")
+            log.warning("No fusion snr: it needs held-out clips that have both streams, as in data.dev")
+            return
         cast(nn.ModuleDict, model.streams)[ESTIMATE] = Stream(SoundSource({ESTIMATE: BlindSnr()}))
         corpus = context.corpus = Corpus(dict(model.streams), old.cache, old.scratch, old.workers, old.seed)
 
