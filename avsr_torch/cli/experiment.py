@@ -51,7 +51,11 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
     settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
     own = [*jobs.own_components(settings), *jobs.classes(config)]
     if config.init_from is not None:
-        settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
+        start = Path(str(config.init_from))
+        # The next fold, or the run when it resumes, would start from a model that is adapted already.
+        if start.resolve() in {(place / "model").resolve() for place in (directory, *places)}:
+            raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
+        settings["init_from"] = model_fingerprint(start)
     common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
     digests = {place: fingerprint(common, fold.train, fold.dev) for place, fold in zip(places, folds, strict=True)}
     for place in dict.fromkeys([directory, directory / "folds" / "1", *places]):

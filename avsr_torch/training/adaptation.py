@@ -189,4 +189,6 @@ class Adaptation:
             parameters = [each for each in network.parameters() if each.shape[:1] != (network.num_states,)]
             shuffled = Shuffled(lessons, [len(lesson.columns) for lesson in lessons], _BATCH_CLIPS, list)
             parameters = parameters or list(network.parameters())
-            descend(runner, f"{name}: adapting", network, parameters, shuffled, loss, self.schedule, self.seed)
+            # The network is in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
+            with torch.backends.cudnn.flags(enabled=False):
+                descend(runner, f"{name}: adapting", network, parameters, shuffled, loss, self.schedule, self.seed)

@@ -15,7 +15,7 @@ from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch, Corpus, Example
 from avsr_torch.training.passes import Runner, Statistics
 
-# Of settings that tie, the first wins.
+# Of settings that tie, the first wins, and those that a fusion has already come first.
 _SCALES = (1.0, 0.5, 2.0, 0.25)
 _PENALTIES = (0.0, 10.0, 30.0, 100.0)
 
@@ -48,7 +48,7 @@ def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runn
     candidates = {
         name: [
             Fusion(fusion.rule, fusion.scale * scale, penalty * scale)
-            for scale, penalty in product(_SCALES, _PENALTIES)
+            for scale, penalty in product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
         ]
         for name, fusion in model.fusions.items()
     }

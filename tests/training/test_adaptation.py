@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -46,3 +47,18 @@ def test_what_the_model_lacks_is_named(synthetic, synthetic_run, tmp_path, setti
     (tmp_path / "words.txt").write_text("bake rice\n")
     options = f"init_from={synthetic_run}/model", f"data.train={synthetic.dev}", f"output_dir={tmp_path}/new"
     assert cause in avsr("train", *options, setting.format(words=tmp_path / "words.txt"))
+
+
+def test_dev_clips_that_tell_no_settings_apart_leave_the_balance_as_it_was(synthetic, synthetic_run, tmp_path):
+    model = Recognizer.load(synthetic_run / "model")
+    model.fusion("audio").word_penalty = 30.0
+    model.save(tmp_path / "old")
+    options = f"data.train={synthetic.dev}", f"data.dev={synthetic.dev}", "data.workers=0"
+    assert avsr("train", f"init_from={tmp_path}/old", *options, f"output_dir={tmp_path}/new") == 0
+    assert Recognizer.load(tmp_path / "new/model").fusion("audio").word_penalty == 30
+
+
+def test_an_experiment_never_replaces_the_model_that_it_starts_from(synthetic, synthetic_run, tmp_path):
+    model = shutil.copytree(synthetic_run / "model", tmp_path / "model")
+    options = f"data.train={synthetic.dev}", f"data.test={synthetic.test}", f"output_dir={tmp_path}", "overwrite=true"
+    assert "its own init_from" in avsr("train", f"init_from={model}", *options)

@@ -85,6 +85,16 @@ def test_quiet_sound_at_8_khz_gives_the_same_words_and_gain_moves_no_feature(mod
     torch.testing.assert_close(stream(quiet).values, stream(signal).values, atol=1e-2, rtol=0)
 
 
+def test_init_from_fine_tunes_each_network_but_for_its_output_layer(folder, model, synthetic, test_set, tmp_path):
+    settings = f"data.train={synthetic.dev}", "data.workers=0", "adaptation.schedule.epochs=2"
+    assert avsr("train", f"init_from={folder}/model", *settings, f"output_dir={tmp_path}") == 0
+    adapted = Recognizer.load(tmp_path / "model")
+    for name, before in model.scorer.emissions.items():
+        for old, new in zip(before.parameters(), adapted.scorer.emissions[name].parameters(), strict=True):
+            assert torch.equal(old, new) == (len(old) == before.num_states)
+    assert adapted.transcribe(test_set[0].clip).text == test_set[0].text
+
+
 def test_the_docs_network_trains_reloads_and_repeats_with_its_seed(synthetic, test_set, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delitem(sys.modules, "my_network", raising=False)
