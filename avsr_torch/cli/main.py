@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     transcribe = command("transcribe", "recognise recordings")
     transcribe.add_argument("model", type=Path, help="a model's folder, such as run/model")
     transcribe.add_argument("files", type=Path, nargs="+", metavar="file")
-    transcribe.add_argument("--fusion", help="audio, video, concat, weighted or msp (default: the model's own)")
+    transcribe.add_argument("--fusion", help="such as audio, video, msp, adaptive or async (default: the model's own)")
     transcribe.add_argument("--format", dest="form", choices=["text", "json"], default="text")
     transcribe.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
 

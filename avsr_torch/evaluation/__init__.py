@@ -1,1 +1,1 @@
-"""Error rates."""
+"""Error rates, experiments, their reports, and inspection of recordings."""

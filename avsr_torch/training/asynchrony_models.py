@@ -1,6 +1,5 @@
 """Word models and Gaussians that a stream has in the product HMM alone, started from the synchronous alignment."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -70,8 +69,6 @@ def start_own_models(
         gaussians.update(shared_out, settings.variance_floor, settings.prior_count)
         reads[name] = key = f"async_{name}"
         model.scorer.emissions[key], model.scorer.derived[key] = gaussians, (name,)
-    # A new corpus ends the synchronous training: its alignments don't fit these states, and both see the same clips.
-    context.corpus = copy.copy(context.corpus)
     return words, reads
 
 
