@@ -55,20 +55,24 @@ class Asynchrony:
         synchronous, scales = _as_weighted(model, streams)
         weights = self.weights or synchronous or dict(zip(streams, _WEIGHTS, strict=True))
         _check_streams("weights", weights, streams)
-        _check_streams("own", self._own, list(weights))
+        # An experiment's file names these two, whatever the manifest's streams are.
+        own = {name: each for name, each in self._own.items() if name in streams or name not in ("audio", "video")}
+        _check_streams("own", own, list(weights))
+        if absent := [name for name in self._own if name not in own]:
+            log.warning("Left out of stages.asynchrony.own, as the model has no such stream: %s", ", ".join(absent))
         examples = [example for example in context.train if example.usable >= set(weights)]
         if not examples:
             log.warning("No training clip has all of %s, so the model gets no fusion async", ", ".join(weights))
             return
 
-        own_words, reads = start_own_models(context, examples, weights, self._own)
+        own_words, reads = start_own_models(context, examples, weights, own)
         silence = SILENCE if self.silence_alone and model.words.silence_states else None
         models = {name: own_words.get(name, model.words) for name in weights}
         product = ProductHMM(models, weights, self.max_lag, silence, reads=reads, scales=scales)
         cast(nn.ModuleDict, model.fusions)["async"] = Fusion(product)
         passes = ProductPasses(context, examples, product)
-        if self._own:
-            passes.reestimate({name: own.mixtures for name, own in self._own.items()})
+        if own:
+            passes.reestimate({name: each.mixtures for name, each in own.items()})
         if self.learn or self.prune is not None:
             counts = passes.arc_counts()
             if self.prune is not None:

@@ -64,6 +64,18 @@ def test_each_experiment_has_its_features_and_conditions(synthetic, name, dims, 
     assert len(build_bench(config, streams, Condition()).conditions) == conditions
 
 
+def test_the_multistream_experiment_runs_on_arrays_of_any_names(tmp_path):
+    rng, rows = np.random.default_rng(0), ["text,mic@100,tongue@100"]
+    for number in range(20):
+        ramp = np.linspace(-1, 1, 40) * (1 if number % 2 else -1)
+        np.save(tmp_path / f"{number}.npy", ramp + rng.normal(0, 0.1, 40))
+        rows.append(f"{'up' if number % 2 else 'down'},{number}.npy,{number}.npy")
+    (tmp_path / "clips.csv").write_text("\n".join(rows))
+    options = "experiment=multistream_paper", "protocol=given", f"data.train={tmp_path}/clips.csv", *QUICK
+    assert avsr("train", *options, "oracle.weights=[0.5]", f"output_dir={tmp_path}/run") == 0
+    assert Results.read(tmp_path / "run").metrics["clean", "async (oracle)"]["wer"] == 0
+
+
 def test_a_trained_model_is_tested_with_every_fusion_and_an_oracle(synthetic, synthetic_run, tmp_path, caplog):
     data = f"data.test={synthetic.test}", f"data.dev={synthetic.dev}", "data.workers=0"
     model = synthetic_run / "model"
