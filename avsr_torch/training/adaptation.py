@@ -186,9 +186,9 @@ class Adaptation:
         batches = corpus.batches(examples, self.model.streams)
         if lessons := runner.total(f"{name}: aligning", self.model, batches, collect)["lessons"]:
             # The output layer stays, or the network would unlearn the words that these clips lack.
-            parameters = [each for each in network.parameters() if each.shape[:1] != (network.num_states,)]
+            free = [each for each in network.parameters() if each.requires_grad]
+            parameters = [each for each in free if each.shape[:1] != (network.num_states,)] or free
             shuffled = Shuffled(lessons, [len(lesson.columns) for lesson in lessons], _BATCH_CLIPS, list)
-            parameters = parameters or list(network.parameters())
             # The network is in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
             with torch.backends.cudnn.flags(enabled=False):
                 descend(runner, f"{name}: adapting", network, parameters, shuffled, loss, self.schedule, self.seed)

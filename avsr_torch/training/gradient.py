@@ -120,12 +120,13 @@ def descend(
     schedule: Schedule,
     seed: int = 0,
 ) -> None:
-    """Minimise `loss` over `parameters`, which belong to `model`, and log each epoch under `title`.
+    """Minimise `loss` over those of `parameters` that are not frozen, and log each epoch under `title`.
 
-    `model` is on the accelerator meanwhile, and stays in the mode (training or evaluation) that it is in. Whatever
+    Their `model` is on the accelerator meanwhile, and stays in its mode (training or evaluation). Whatever
     draws from torch's generator, such as shuffling, augmentation and dropout, follows from `seed`.
     """
-    if schedule.epochs and batches.groups:
+    parameters = [each for each in parameters if each.requires_grad]
+    if parameters and schedule.epochs and batches.groups:
         with seeded(seed):
             module = Descent(model, parameters, loss, schedule, partial(_report, runner, title))
             runner.fit(title, module, batches, schedule.epochs)

@@ -125,10 +125,9 @@ class Weighting:
             price = self.cost * (weights / rule.weighting.unit).sum() / lengths.sum()
             return sentences(rule.weighted(scores, valid, weights), batch.words, lengths).mean() + price
 
-        parameters = [each for each in fusion.parameters() if each.requires_grad]
         batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, load)
         title = f"{name}: sequence training"
-        descend(context.runner, title, fusion.train(), parameters, batches, loss, self._schedule, context.seed)
+        descend(context.runner, title, fusion.train(), fusion.parameters(), batches, loss, self._schedule, context.seed)
         fusion.eval()
 
 

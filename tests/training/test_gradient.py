@@ -31,6 +31,14 @@ def test_only_the_given_parameters_descend_and_each_epoch_is_logged(tmp_path):
     assert (tmp_path / "curves.png").stat().st_size > 0
 
 
+def test_a_frozen_layer_stays_while_the_rest_learns(tmp_path):
+    model = nn.Sequential(nn.Linear(1, 1).requires_grad_(False), nn.Linear(1, 1))
+    frozen, free = (layer.bias.item() for layer in model)
+    batches = Shuffled([[1.0]], [1], 1, torch.tensor)
+    descend(Runner(tmp_path, "cpu"), "", model, model.parameters(), batches, lambda x: model(x).sum(), Schedule(2, 0.1))
+    assert model[0].bias.item() == frozen and model[1].bias.item() < free
+
+
 def test_each_epoch_regroups_all_items_as_the_seed_says(tmp_path):
     first, again, other = (fit_line(Runner(tmp_path, "cpu"), seed)[1] for seed in (0, 0, 1))
     assert first == again != other
