@@ -1,6 +1,5 @@
 """What the commands that take Hydra overrides share."""
 
-import pkgutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from hydra.errors import InstantiationException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from avsr_torch.cli.imports import locate
 from avsr_torch.cli.overrides import check_types, with_quoted_paths
 from avsr_torch.data.cache import FeatureCache, default_directory
 from avsr_torch.errors import InputError
@@ -68,16 +68,6 @@ def own_components(settings: Any) -> list[Any]:
         return []
     target = str(settings.get("_target_", "avsr_torch."))
     return ([] if target.startswith("avsr_torch.") else [locate(target)]) + own_components(list(settings.values()))
-
-
-def locate(name: str) -> Any:
-    """What a dotted name stands for. Its module may lie in the current folder, which no other import searches."""
-    with patch.object(sys, "path", [*sys.path, str(Path.cwd())]):
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            advice = "give module.Name, for a module in the current folder or on PYTHONPATH"
-            raise InputError(f"can't import {name}: {error}; {advice}") from None
 
 
 def plain(node: Any) -> Any:

@@ -63,6 +63,14 @@ def _parser() -> argparse.ArgumentParser:
     transcribe.add_argument("files", type=Path, nargs="+", metavar="file")
     transcribe.add_argument("--fusion", help="such as audio, video, msp, adaptive or async (default: the model's own)")
     transcribe.add_argument("--format", dest="form", choices=["text", "json"], default="text")
+    transcribe.add_argument(
+        "--class",
+        dest="classes",
+        action="append",
+        default=[],
+        metavar="MODULE.CLASS",
+        help="a component of your own that the model was built with; may be repeated",
+    )
     transcribe.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
 
     inspect = command("inspect", "show what the recogniser sees in clips or photographs")

@@ -8,14 +8,19 @@ from pathlib import Path
 
 import torch
 
+from avsr_torch.cli.imports import locate
 from avsr_torch.errors import InputError
 from avsr_torch.recognition import Recognizer
 
 
-def run(model: Path, files: Sequence[Path], fusion: str | None, form: str, device: str | None) -> int:
+def run(
+    model: Path, files: Sequence[Path], fusion: str | None, form: str, classes: Sequence[str], device: str | None
+) -> int:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: there is no GPU here")
-    recognizer = Recognizer.load(model).to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    recognizer = Recognizer.load(model, [locate(name) for name in classes]).to(
+        device or ("cuda" if torch.cuda.is_available() else "cpu")
+    )
     recognizer.fusion(fusion)
     status = 0
     for path in files:

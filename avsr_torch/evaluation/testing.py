@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -11,7 +10,6 @@ from torch import nn
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
-from avsr_torch.evaluation.metrics import error_counts, summarise
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
@@ -23,23 +21,6 @@ log = logging.getLogger(__name__)
 
 Reader = Callable[[Scores], Sequence[Any]]
 """Makes one result for each clip of a batch."""
-
-
-@dataclass
-class Outcome:
-    """What one fusion made of each example."""
-
-    fusion: str
-    examples: Sequence[Example]
-    hypotheses: Sequence[str]
-
-    @property
-    def references(self) -> list[str]:
-        return [" ".join(example.words) for example in self.examples]
-
-    @cached_property
-    def metrics(self) -> dict[str, Any]:
-        return {"fusion": self.fusion, **summarise(error_counts(self.references, self.hypotheses))}
 
 
 class Tester:
@@ -100,20 +81,3 @@ class Tester:
         found = self.runner.total(title, modules, self.corpus.batches(examples, self.streams), collect)
         by_clip = {key: dict(pairs) for key, pairs in found.items()}
         return {key: [by_clip[key][example.utterance] for example in examples] for key in every}
-
-
-def evaluate(
-    model: Recognizer,
-    utterances: Sequence[Utterance],
-    fusions: Sequence[str],
-    runner: Runner,
-    cache: FeatureCache,
-    corruptions: Sequence[nn.Module] = (),
-    workers: int | None = None,
-    seed: int = 0,
-) -> dict[str, Outcome]:
-    """Test under one condition. Each clip is decoded and scored once, for all of `fusions`."""
-    tester = Tester(model, fusions, runner, cache, workers, seed)
-    (examples,) = tester.read(utterances, [corruptions])
-    found = tester.recognise("recognising", examples, {name: model.fusion(name) for name in fusions})
-    return {name: Outcome(name, examples, found[name]) for name in fusions}

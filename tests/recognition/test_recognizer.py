@@ -14,6 +14,7 @@ from avsr_torch.hmm import log_likelihood
 from avsr_torch.language import Grammar
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.observations import Observations
+from tests.commands import avsr
 
 
 @pytest.fixture
@@ -101,6 +102,7 @@ def test_a_users_component_loads_only_when_its_class_is_passed_in(model, said, t
     with pytest.raises(InputError, match="'Louder' is not a built-in"):
         Recognizer.load(tmp_path)
     assert Recognizer.load(tmp_path, [Louder]).transcribe(said.clip, "louder").text == said.text
+    assert avsr("transcribe", tmp_path, said.clip.path, "--fusion", "louder", "--class", f"{__name__}.Louder") == 0
 
 
 def test_each_stream_carries_on_without_the_other(model, said, tmp_path):

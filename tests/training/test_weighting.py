@@ -1,3 +1,4 @@
+import jiwer
 import pytest
 import torch
 
@@ -7,7 +8,7 @@ from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
-from avsr_torch.evaluation.testing import evaluate
+from avsr_torch.evaluation.testing import Tester as Clips
 from avsr_torch.training.corpus import Example
 from avsr_torch.training.damage import Babble, ColouredNoise, damaged_copies
 from avsr_torch.training.passes import Runner
@@ -19,8 +20,9 @@ def error_rates(synthetic_run, tmp_path_factory):
     model, test = Recognizer.load(synthetic_run / "model"), read_manifest(write_corpus(folder, 1, 1, 1, 20)[2])
 
     def rates(*corruptions):
-        outcomes = evaluate(model, test, list(model.fusions), Runner(folder), FeatureCache(folder), corruptions, 0)
-        return {name: outcome.metrics["wer"] for name, outcome in outcomes.items()}
+        clips = Clips(model, model.fusions, Runner(folder), FeatureCache(folder), workers=0)
+        found = clips.recognise("testing", clips.read(test, [corruptions])[0], dict(model.fusions))
+        return {name: jiwer.wer([each.text for each in test], texts) for name, texts in found.items()}
 
     return rates
 
