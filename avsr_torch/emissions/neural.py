@@ -50,8 +50,8 @@ class NeuralEmissions(nn.Module):
             *steps.shape[:2], self.num_states, dtype=torch.promote_types(steps.dtype, torch.float32)
         )
         for row, length in enumerate(lengths):
-            if length:
-                scores[row, :length] = self.scores(self.log_posteriors(steps[row : row + 1, :length]))[0]
+            if length:  # a copy, since a matrix product rounds according to where its input lies in memory
+                scores[row, :length] = self.scores(self.log_posteriors(steps[row : row + 1, :length].clone()))[0]
         if columns is not None:
             scores = scores.gather(2, columns.long()[:, None].expand(-1, scores.shape[1], -1))
         return scores.repeat_interleave(self.stride, 1)[:, : features.shape[1]]
