@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _PROBED = 20
 # The names of fusions and of streams that training adds.
-_RESERVED = ("concat", "guide", *LATER_FUSIONS)
+_RESERVED = ("concat", "guide", "mmi_audio", "mmi_video", *LATER_FUSIONS)
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:

@@ -3,14 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from avsr_torch.fusion import SingleStream
 from avsr_torch.hmm import LatticeFreeMMI
 from avsr_torch.language import Grammar, Lexicon
+from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Batch
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
@@ -44,10 +47,16 @@ class SentenceLoss:
         return replace(transcript_grammar(words), log_final=(*[-math.inf] * len(words), float(total)))
 
 
+def mmi_name(stream: str) -> str:
+    """The name of a stream's sequence-trained emission model."""
+    return f"mmi_{stream}"
+
+
 @dataclass
 class SequenceStage:
-    """Moves the Gaussians of `emissions` from maximum likelihood towards telling the sentences apart.
+    """Moves a copy of the Gaussians of `emissions` from maximum likelihood towards telling the sentences apart.
 
+    The stream alone and adaptive fusion read the copy. The papers' rules do better on true likelihoods, and keep them.
     See `conf/stages/sequence.yaml`.
     """
 
@@ -58,13 +67,17 @@ class SequenceStage:
     fewest_clips: int
 
     def __call__(self, context: Context) -> None:
-        for name in context.model.scorer.emissions:
-            if name in self.emissions and len(context.train) >= self.fewest_clips:
-                self._train(context, name)
-
-    def _train(self, context: Context, name: str) -> None:
         model = context.model
-        parts = model.scorer.parts([name])
+        for stream in model.streams:
+            if stream in self.emissions and len(context.train) >= self.fewest_clips:
+                name = mmi_name(stream)
+                model.scorer.emissions[name] = deepcopy(model.scorer.emissions[stream])
+                model.scorer.derived[name] = (stream,)
+                model.fusions[stream] = Fusion(SingleStream(name))  # type: ignore[index]
+                self._train(context, stream)
+
+    def _train(self, context: Context, stream: str) -> None:
+        model, name, parts = context.model, mmi_name(stream), [stream]
         examples = [
             each for each in context.train if each.usable.issuperset(parts) and model.grammar.accepts(each.words)
         ]
@@ -78,7 +91,7 @@ class SequenceStage:
             return sentences(evidence, [each.words for each in batch.examples], lengths).mean()
 
         parameters = model.scorer.emissions[name].parameters()
-        title = f"{name}: sequence training"
+        title = f"{stream}: sequence training"
         descend(context.runner, title, model, parameters, batches, loss, self.schedule, context.seed)
 
 

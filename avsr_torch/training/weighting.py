@@ -22,7 +22,7 @@ from avsr_torch.training.damage import damaged_copies
 from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
 from avsr_torch.training.noise import robust_name
 from avsr_torch.training.passes import Statistics
-from avsr_torch.training.sequence import SentenceLoss
+from avsr_torch.training.sequence import SentenceLoss, mmi_name
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,10 @@ class Weighting:
         if not examples:
             log.warning("No held-out clip has all of the streams, so no fusion rule is trained")
             return
-        best = {name: robust_name(name) if robust_name(name) in model.scorer.emissions else name for name in streams}
+        best = {
+            name: next(each for each in (robust_name(name), mmi_name(name), name) if each in model.scorer.emissions)
+            for name in streams
+        }
         with seeded(context.seed):
             adaptive = AdaptiveFusion(list(best.values()), model.words.silence_states)
         fusions["adaptive"] = Fusion(adaptive, _SCALE)
@@ -80,7 +83,7 @@ class Weighting:
         adaptive.calibrate(*_padded(_score(context, examples[:_CALIBRATION_CLIPS], names)).scores[:2])
         clips = _score(context, self._damaged(context, examples, streams), names)
         for name, fusion in learned.items():
-            self._fit(context, name, fusion, clips, streams[1:])
+            self._fit(context, name, fusion, clips, {*streams[1:], *adaptive.streams[1:]})
         if "async" in fusions and set(fusions["async"].streams) == set(streams):
             fusions["async_adaptive"] = Fusion(fusions["async"].rule.reweighted(None, adaptive.weighting, best), _SCALE)
 
@@ -93,14 +96,14 @@ class Weighting:
         copies = context.corpus.measure(copies, context.runner, "damaging held-out clips")
         return [copy for copy in copies if copy.usable and not copy.error]
 
-    def _fit(self, context: Context, name: str, fusion: Fusion, clips: Sequence[Scored], others: Sequence[str]) -> None:
+    def _fit(self, context: Context, name: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
         def load(chosen: Sequence[Scored]) -> Scored:
             batch = _padded(chosen)
             # Scores that look sound and yet belong to another moment stand for the damage that nobody foresaw. The
             # first stream is spared, so that it has the last word where two sound streams disagree.
             for row, frames in enumerate(batch.scores.lengths.tolist()):
-                for stream in () if batch.damaged[row] else others:
-                    if stream in fusion.streams and torch.rand(()) < self.mismatch:
+                for stream in () if batch.damaged[row] else fusion.streams:
+                    if stream in others and torch.rand(()) < self.mismatch:
                         lag = int(torch.randint(frames, ()))
                         for tensor in (batch.scores.scores[stream], batch.scores.valid[stream]):
                             tensor[row, :frames] = tensor[row, :frames].roll(lag, 0)

@@ -55,4 +55,6 @@ def test_the_stage_lowers_the_loss_of_the_gaussians(synthetic, tmp_path):
     rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
     losses = [float(row["loss"]) for row in rows if row["stage"] == "video: sequence training"]
     assert 0 < losses[-1] < losses[0]
-    assert isinstance(Recognizer.load(tmp_path / "model").scorer.emissions["video"], GaussianMixture)
+    model = Recognizer.load(tmp_path / "model")
+    assert model.fusion("video").streams == ("mmi_video",)
+    assert not torch.equal(model.scorer.emissions["mmi_video"].means, model.scorer.emissions["video"].means)
