@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from avsr_torch.cli.imports import locate
 from avsr_torch.cli.overrides import check_types, with_quoted_paths
+from avsr_torch.cli.ranks import run_job
 from avsr_torch.data.cache import FeatureCache, default_directory
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
@@ -32,7 +33,7 @@ def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Seque
             swept = hydra_config.mode == RunMode.MULTIRUN
             directory = Path(hydra_config.runtime.output_dir if swept else str(config.output_dir))
             _check_writable(directory)
-            return job(config, directory)
+            return run_job(name, job, config, directory)
         except (InputError, GrammarError, OSError) as error:
             # Hydra prints a traceback for any exception but this one.
             raise SystemExit(f"avsr {name}: {error}") from None

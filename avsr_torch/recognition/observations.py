@@ -1,12 +1,14 @@
 """A batch of clips' features, on one clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from avsr_torch.features.signal import Signal
+
+_CODEC_PADDING = 25  # frames of digital silence that an encoder may add to whole sound
 
 
 class Observations(NamedTuple):
@@ -32,3 +34,13 @@ class Observations(NamedTuple):
     def to(self, device: torch.device | str) -> "Observations":
         features, valid = ({name: tensor.to(device) for name, tensor in each.items()} for each in self[:2])
         return Observations(features, valid, self.lengths.to(device))
+
+
+def describe_gap(source: Any, signal: Signal) -> str | None:
+    """What a clip lacks of one stream, for its user to read, or None."""
+    frames, missing = len(signal.valid), int((~signal.valid).sum())
+    if frames == 0:
+        return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"
+    if missing == frames or missing > (_CODEC_PADDING if source.medium == "audio" else 0):
+        return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
+    return None

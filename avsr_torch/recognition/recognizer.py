@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from avsr_torch.data.arrays import Arrays, open_recording
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Network, WordModels
@@ -19,10 +18,10 @@ from avsr_torch.recognition import storage
 from avsr_torch.recognition.decoding import Fusion, Networks, best_words, timed_words
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
-from avsr_torch.recognition.transcript import Transcript
+from avsr_torch.recognition.transcript import Transcript, Word
+from avsr_torch.recognition.transcription import transcribe
 
 _FUSED_AT_ONCE = 1_200_000  # scores a thread; on a CPU, more than this leave the cache before the search reads them
-_CODEC_PADDING = 25  # frames of digital silence that an encoder may add to whole sound
 
 
 class Recognizer(nn.Module):
@@ -112,33 +111,13 @@ class Recognizer(nn.Module):
         Raises:
             InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
         """
-        chosen, recording = self.fusion(fusion), open_recording(clip)
-        path = recording.clip.path
-        streams = {name: self.streams[name] for name in self.scorer.parts(chosen.streams)}
-        with torch.autocast(self.device.type, enabled=False):
-            measured = {name: stream.source(recording).to(self.device) for name, stream in streams.items()}
-            gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]
-            if not any(len(signal.valid) for signal in measured.values()):
-                sources = [stream.source for stream in streams.values()]
-                media = " or ".join(sorted({getattr(source, "stream", source.medium) for source in sources}))
-                raise InputError(f"{path}: has no {media}, which fusion {fusion or self.default_fusion!r} needs")
-            warnings = (*recording.warnings, *dict.fromkeys(gaps))
-            observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
-            if not any(valid.any() for valid in observations.valid.values()):
-                return Transcript((), warnings)
-            fused, network = self(observations, fusion), self.network_of(chosen)
-            (segments,) = best_words(fused, observations.lengths, network, self.words)
-            if not segments and not self.grammar.accepts(()):
-                seconds = fused.shape[1] / FRAME_RATE
-                raise InputError(f"{path}: no sentence of the grammar fits into its {seconds:.2f} s")
-            return Transcript(timed_words(fused[0], segments, network, self.words), warnings)
+        return transcribe(self, open_recording(clip), fusion)
 
-
-def describe_gap(source: Any, signal: Signal) -> str | None:
-    """What a clip lacks of one stream, for its user to read, or None."""
-    frames, missing = len(signal.valid), int((~signal.valid).sum())
-    if frames == 0:
-        return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"
-    if missing == frames or missing > (_CODEC_PADDING if source.medium == "audio" else 0):
-        return f"{source.lack} in {'any' if missing == frames else missing} of its {frames} {source.medium} frames"
-    return None
+    @torch.no_grad()
+    def recognise(self, scores: Scores, fusion: Fusion) -> tuple[Word, ...] | None:
+        """The words of one utterance, whose scores are a batch of one. None if no sentence fits into it."""
+        fused, network = fusion(scores, self.words), self.network_of(fusion)
+        (segments,) = best_words(fused, scores.lengths, network, self.words)
+        if not segments and not self.grammar.accepts(()):
+            return None
+        return timed_words(fused[0], segments, network, self.words)

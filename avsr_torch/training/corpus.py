@@ -17,8 +17,7 @@ from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
 from avsr_torch.language import split_words
 from avsr_torch.recognition.measuring import CachedSource, Decoded
-from avsr_torch.recognition.observations import Observations
-from avsr_torch.recognition.recognizer import describe_gap
+from avsr_torch.recognition.observations import Observations, describe_gap
 from avsr_torch.training.passes import Batches, Runner
 
 _BATCH_FRAMES = 10_000
