@@ -34,6 +34,7 @@ class Recognizer(nn.Module):
         grammar: the sentences that can be recognised.
         fusions: the ways to combine the streams, by name.
         default_fusion: the one that is used unless another is asked for.
+        threshold: an utterance whose confidence is below this gives no words. 0 accepts everything.
     """
 
     def __init__(
@@ -44,11 +45,13 @@ class Recognizer(nn.Module):
         grammar: Grammar,
         fusions: Mapping[str, Fusion],
         default_fusion: str,
+        threshold: float = 0.0,
     ) -> None:
         super().__init__()
         self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
         self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
         self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
+        self.threshold = threshold
         self._networks = Networks()
         self.fusion()
 
@@ -67,6 +70,16 @@ class Recognizer(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.words.transition_logits.device
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        if not 0 <= value <= 1:
+            raise InputError(f"the threshold must be from 0 to 1, got {value!r}")
+        self._threshold = float(value)
 
     def fusion(self, name: str | None = None) -> Fusion:
         """The fusion of that name, or the default one."""
