@@ -32,6 +32,39 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _add_model(command: argparse.ArgumentParser) -> None:
+    """With `_add_decoding`, the arguments of `load_recognizer`."""
+    command.add_argument("model", type=Path, help="a model's folder, such as run/model")
+    command.add_argument("--fusion", help="such as audio, video, msp, adaptive or async (default: the model's own)")
+    command.add_argument(
+        "--class",
+        dest="classes",
+        action="append",
+        default=[],
+        metavar="MODULE.CLASS",
+        help="a component of your own that the model was built with; may be repeated",
+    )
+    command.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
+
+
+def _add_decoding(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--grammar", type=Path, metavar="FILE", help="other sentences of the trained words: JSGF, or one on each line"
+    )
+    command.add_argument(
+        "--threshold",
+        type=fraction,
+        metavar="0..1",
+        help="higher rejects more speech as unknown, and 0 rejects none (default: as calibrated in training)",
+    )
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got {text}")
+    return float(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="avsr",
@@ -59,19 +92,10 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("directory", type=Path, help="the output_dir of avsr train or avsr evaluate")
 
     transcribe = command("transcribe", "recognise recordings")
-    transcribe.add_argument("model", type=Path, help="a model's folder, such as run/model")
+    _add_model(transcribe)
+    _add_decoding(transcribe)
     transcribe.add_argument("files", type=Path, nargs="+", metavar="file")
-    transcribe.add_argument("--fusion", help="such as audio, video, msp, adaptive or async (default: the model's own)")
     transcribe.add_argument("--format", dest="form", choices=["text", "json"], default="text")
-    transcribe.add_argument(
-        "--class",
-        dest="classes",
-        action="append",
-        default=[],
-        metavar="MODULE.CLASS",
-        help="a component of your own that the model was built with; may be repeated",
-    )
-    transcribe.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
 
     inspect = command("inspect", "show what the recogniser sees in clips or photographs")
     inspect.add_argument("files", type=Path, nargs="+", metavar="file")

@@ -5,27 +5,18 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from avsr_torch.cli.imports import locate
+from avsr_torch.cli.loading import load_recognizer
 from avsr_torch.errors import InputError
-from avsr_torch.recognition import Recognizer
 
 
-def run(
-    model: Path, files: Sequence[Path], fusion: str | None, form: str, classes: Sequence[str], device: str | None
-) -> int:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: there is no GPU here")
-    recognizer = Recognizer.load(model, [locate(name) for name in classes]).to(
-        device or ("cuda" if torch.cuda.is_available() else "cpu")
-    )
-    recognizer.fusion(fusion)
+def run(files: Sequence[Path], form: str, **model: Any) -> int:
+    recognizer = load_recognizer(**model)
     status = 0
     for path in files:
         try:
-            transcript = recognizer.transcribe(path, fusion)
+            transcript = recognizer.transcribe(path)
         except InputError as error:
             status = 1
             print(error, file=sys.stderr)
