@@ -20,6 +20,17 @@ def test_a_long_pause_keeps_only_its_edges_beside_the_speech(gain, offset):
     assert found == [*range(230), *range(470, 730)]
 
 
+def test_room_tone_is_a_pause_before_anything_louder_has_been_heard():
+    assert inside_pauses(noise((400, 0.01))).all()
+    assert inside_pauses(noise((4000, 0.01), (100, 1))).nonzero()[:, 0].tolist() == [*range(3930)]
+
+
+def test_a_vowel_under_louder_hiss_is_no_pause():
+    sound = noise((500, 1))
+    sound[240:270] += 1.6 * torch.sin(torch.arange(30 * 80) * 2 * torch.pi * 300 / 8000).view(30, 80)
+    assert not inside_pauses(sound).any()
+
+
 def test_speech_is_no_pause_in_loud_noise_nor_beside_a_bang():
     assert not inside_pauses(noise((300, 1), (100, 1.5), (300, 1))).any()
     assert not inside_pauses(noise((5, 100), *[(10, 1), (20, 0.1)] * 20)).any()
