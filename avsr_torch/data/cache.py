@@ -24,6 +24,10 @@ _CHECKSUM = "__checksum__"
 _ABANDONED_AFTER = 24 * 3600  # seconds
 
 
+class CacheError(OSError):
+    """The cache can't be written. Unlike an `InputError`, this is no fault of the clip, so it must not be skipped."""
+
+
 def default_directory() -> Path:
     """`$AVSR_CACHE`, or else a folder in the user's cache."""
     if chosen := os.environ.get("AVSR_CACHE"):
@@ -76,7 +80,8 @@ class FeatureCache:
                 for name, tensor in sorted(compute().items())
             }
             if content_digest(clip) == content:  # else the file was replaced while it was being decoded
-                self._write(entry, safetensors.torch.save({**tensors, _CHECKSUM: torch.tensor(_checksum(tensors))}))
+                checksum = torch.tensor(_checksum(entry, tensors))
+                self._write(entry, safetensors.torch.save({**tensors, _CHECKSUM: checksum}))
         return tensors
 
     def _write(self, entry: Path, data: bytes) -> None:
@@ -90,10 +95,8 @@ class FeatureCache:
             partial.write_bytes(data)
             partial.replace(entry)
         except OSError as error:
-            advice = "make room there, or set AVSR_CACHE to another folder"
-            raise InputError(
-                f"{self.directory}: can't write to the feature cache: {error.strerror}; {advice}"
-            ) from None
+            advice = "make room there, or choose another folder with AVSR_CACHE, cache_dir or output_dir"
+            raise CacheError(f"{self.directory}: can't keep features there: {error.strerror}; {advice}") from None
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -103,14 +106,14 @@ def _read(entry: Path) -> dict[str, Tensor] | None:
     """The entry's tensors, or None if it is absent or damaged."""
     try:
         tensors = dict(sorted(safetensors.torch.load(entry.read_bytes()).items()))
-        return tensors if tensors.pop(_CHECKSUM).tolist() == _checksum(tensors) else None
+        return tensors if tensors.pop(_CHECKSUM).tolist() == _checksum(entry, tensors) else None
     except (OSError, SafetensorError, KeyError):
         return None
 
 
-def _checksum(tensors: dict[str, Tensor]) -> int:
+def _checksum(entry: Path, tensors: dict[str, Tensor]) -> int:
     """safetensors checks only its header, and a power cut can leave a file of the right length with wrong content."""
-    checksum = 0
+    checksum = zlib.crc32(entry.name.encode())
     for name, tensor in tensors.items():
         checksum = zlib.crc32(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode(), checksum)
         if tensor.numel():

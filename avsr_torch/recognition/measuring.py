@@ -23,6 +23,7 @@ from avsr_torch.features.signal import Signal
 from avsr_torch.recognition.components import describe
 
 _MOST_SHARED = 2**25  # pixels of one clip that are kept decoded: 13 s of 360 x 288 video
+_NOT_MEASURING = ("cache", "download", "grid", "manifest", "synthetic")  # modules of `data` that shape no measurement
 
 
 @dataclass
@@ -124,7 +125,7 @@ def _code_digest(medium: str) -> str:
     """Covers the code that shapes measurements, so that an upgrade never reads what an older version cached."""
     root = Path(avsr_torch.__file__).parent
     files = [
-        *(root / "data").glob("*.py"),
+        *(file for file in (root / "data").glob("*.py") if not file.name.startswith(_NOT_MEASURING)),
         *(root / "features" / ("lips" if medium == "video" else "audio")).glob("*.py"),
     ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()

@@ -1,6 +1,9 @@
 import errno
 import hashlib
 import os
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +12,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from avsr_torch.data.cache import FeatureCache, content_digest, default_directory
+from avsr_torch.data.cache import CacheError, FeatureCache, content_digest, default_directory
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 
@@ -85,11 +88,47 @@ def test_damage_anywhere_in_an_entry_is_mended(cache, clip):
     cache.fetch(clip, None, features)
     (entry,) = files_in(cache)
     sound = entry.read_bytes()
-    flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in range(len(sound))]
+    flipped = [sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :] for at in range(len(sound))]
     for damaged in [b"", sound[:-1], bytes(len(sound)), *flipped]:
         entry.write_bytes(damaged)
         assert_right(cache.fetch(clip, None, features))
     assert entry.read_bytes() == sound
+
+
+def test_an_entry_under_the_name_of_another_is_not_taken_for_it(cache, clip):
+    cache.fetch(clip, "right", features)
+    (right,) = files_in(cache)
+    cache.fetch(clip, "wrong", lambda: {"view": torch.zeros(1)})
+    (wrong,) = set(files_in(cache)) - {right}
+    wrong.replace(right)
+    assert_right(cache.fetch(clip, "right", features))
+
+
+def test_a_job_killed_while_writing_leaves_nothing_that_is_read(cache, clip):
+    script = """
+import os, pathlib, signal, sys, torch
+from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.media import Clip
+
+def die(path, data):
+    with path.open("wb") as file:
+        file.write(data[:-1])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+pathlib.Path.write_bytes = die
+FeatureCache(sys.argv[1]).fetch(Clip(pathlib.Path(sys.argv[2])), None, lambda: {"view": torch.zeros(9)})
+"""
+    assert subprocess.run([sys.executable, "-c", script, cache.directory, clip.path]).returncode == -signal.SIGKILL
+    assert [path.suffix for path in files_in(cache)] == [".partial"]
+    assert_right(cache.fetch(clip, None, features))
+
+
+def test_a_read_only_cache_serves_what_it_has_and_explains_the_rest(cache, clip, monkeypatch):
+    cache.fetch(clip, "kept", features)
+    monkeypatch.setattr(Path, "write_bytes", Mock(side_effect=OSError(errno.EROFS, os.strerror(errno.EROFS))))
+    assert_right(cache.fetch(clip, "kept", Mock(side_effect=AssertionError)))
+    with pytest.raises(CacheError, match="Read-only file system"):
+        cache.fetch(clip, "new", features)
 
 
 def test_writers_of_one_entry_do_not_disturb_each_other(cache, clip):
@@ -105,7 +144,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing(cache, clip, monkeypatc
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(Path, "write_bytes", fill_up)
-    with pytest.raises(InputError, match=r"cache: can't write.*No space left on device.*AVSR_CACHE"):
+    with pytest.raises(CacheError, match=r"cache: can't keep features.*No space left on device.*AVSR_CACHE"):
         cache.fetch(clip, None, features)
     assert not files_in(cache)
 
