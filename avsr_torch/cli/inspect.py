@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from avsr_torch.cli.failures import report_failure
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.inspection import Inspection, Inspector
@@ -15,7 +16,8 @@ _SUFFIXES = (".sheet.png", ".overlay.mp4", ".curves.png")
 _RATE = 16000
 
 
-def run(files: Sequence[Path], out: Path | None, as_json: bool, mouth_crops: bool) -> int:
+def run(files: Sequence[Path], out: Path | None, form: str, mouth_crops: bool) -> int:
+    as_json = form == "json"
     folder = out or (None if as_json else Path("inspect"))
     inspector, taken, status = Inspector(mouth_crops), {_identity(path) for path in files}, 0
     for path in files:
@@ -25,9 +27,7 @@ def run(files: Sequence[Path], out: Path | None, as_json: bool, mouth_crops: boo
             written = [] if folder is None else _draw(recording, seen, _claim(folder, path.stem, taken))
         except InputError as error:
             status = 1
-            print(error, file=sys.stderr)
-            if as_json:
-                print(json.dumps({"path": str(path), "error": str(error)}), flush=True)
+            report_failure(path, error, as_json)
             continue
         for warning in recording.warnings:
             print(warning, file=sys.stderr)
