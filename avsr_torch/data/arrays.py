@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from avsr_torch.data.media import Clip, FeatureArray, Recording
+from avsr_torch.data.tensors import TensorRecording, Values
 from avsr_torch.errors import InputError
 
 Arrays = Mapping[str, Any]
@@ -19,7 +20,7 @@ Arrays = Mapping[str, Any]
 class ArrayRecording:
     """Stands in for the `Recording` of a clip that has no media."""
 
-    has_audio = has_video = False
+    has_audio = has_video = is_photograph = False
     sample_rate = None
     warnings: tuple[str, ...] = ()
 
@@ -27,8 +28,31 @@ class ArrayRecording:
         self.clip = clip
 
 
-def open_recording(clip: Clip | str | PathLike[str] | Arrays) -> Any:
-    """A `Recording`, or an `ArrayRecording` where there are only features."""
+def open_recording(
+    clip: Clip | str | PathLike[str] | Arrays | Values | None = None,
+    *,
+    audio: Values | None = None,
+    sample_rate: float | None = None,
+    video: Values | None = None,
+    fps: float | None = None,
+) -> Any:
+    """A `Recording` of a file, or of sound and frames in memory; or an `ArrayRecording` where there are only features.
+
+    An array in the place of `clip` is sound or frames, according to which of `sample_rate` and `fps` comes with it.
+    """
+    if clip is None:
+        return TensorRecording(audio, sample_rate, video, fps)
+    if not isinstance(clip, Clip | str | PathLike | Mapping):
+        if audio is None and sample_rate is not None and (video is not None or fps is None):
+            return TensorRecording(clip, sample_rate, video, fps)
+        if video is None and fps is not None and (audio is not None or sample_rate is None):
+            return TensorRecording(audio, sample_rate, clip, fps)
+        raise InputError(
+            f"expected a file's path, sound with sample_rate=..., or frames with fps=..., got {type(clip).__name__}; "
+            "give both as audio=..., sample_rate=..., video=..., fps=..."
+        )
+    if any(each is not None for each in (audio, sample_rate, video, fps)):
+        raise InputError("audio, sample_rate, video and fps are for arrays in the place of a file, and not beside one")
     if isinstance(clip, Mapping):
         arrays = tuple(_given(stream, value) for stream, value in clip.items())
         return ArrayRecording(Clip(arrays[0].path if arrays else Path("<no arrays>"), arrays=arrays))

@@ -14,6 +14,11 @@ import torch.nn.functional as F
 from av.video.reformatter import ColorRange, VideoReformatter
 from torch import Tensor
 
+from avsr_torch.errors import InputError
+
+MAX_PICTURE_PIXELS = 2**27  # four times 8K video, and above a photograph of 108 megapixels
+_PIECE_FRAMES, _PIECE_PIXELS = 25, 2**24
+
 # Red's and blue's shares of luma, by H.273 matrix number. Untagged video is BT.601, as it is to FFmpeg.
 _BT601 = (0.299, 0.114)
 _LUMA_SHARES = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
@@ -153,6 +158,18 @@ class Frames:
         chroma = _reduce(chroma, step // 2) if step > 1 else F.interpolate(chroma.float(), None, 2, "bilinear")
         yuv = torch.cat([luma, chroma[..., : luma.shape[2], : luma.shape[3]]], 1)
         return _mix(yuv.new_tensor(matrix), yuv.new_tensor(offset), yuv).clamp_(0, 255)
+
+
+def check_picture_size(height: int, width: int, name: object) -> None:
+    if height * width > MAX_PICTURE_PIXELS:
+        raise InputError(
+            f"{name}: its picture of {width} x {height} is above the limit of {MAX_PICTURE_PIXELS:,} pixels"
+        )
+
+
+def piece_length(area: int) -> int:
+    """How many pictures of `area` pixels are handled at once."""
+    return min(max(_PIECE_PIXELS // area, 1), _PIECE_FRAMES)
 
 
 def regroup(pictures: Iterable[tuple[float, Tensor | Planes]], length: int) -> Iterator[Frames]:
