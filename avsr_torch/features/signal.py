@@ -26,6 +26,11 @@ class Signal(NamedTuple):
     def empty(cls, dim: int) -> "Signal":
         return cls(torch.zeros(0, dim), torch.zeros(0, dtype=torch.float64), torch.zeros(0, dtype=torch.bool))
 
+    @classmethod
+    def cat(cls, pieces: Sequence["Signal"], dim: int) -> "Signal":
+        """Join consecutive pieces, of which there may be none."""
+        return cls(*(torch.cat(field) for field in zip(*pieces, strict=True))) if pieces else cls.empty(dim)
+
     def to(self, device: torch.device | str) -> "Signal":
         return Signal(*(tensor.to(device) for tensor in self))
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from avsr_torch.data.media import Recording
+from avsr_torch.features.lips.mouth import Mouth
 from avsr_torch.features.lips.tracking import MouthTracker
 from avsr_torch.features.signal import Signal
 
@@ -29,21 +30,21 @@ class LipSource(nn.Module):
         self._on_contours = {name for name, measure in measures.items() if getattr(measure, "needs_contours", False)}
         if self._on_contours and contours is None:
             raise ValueError(f"the measures {sorted(self._on_contours)} need `contours`, which is None")
-        self._grey = contours is None and not any(getattr(each, "needs_colour", True) for each in measures.values())
+        self.grey = contours is None and not any(getattr(each, "needs_colour", True) for each in measures.values())
 
     def prepare(self) -> None:
         """Fetch the face detector's pretrained weights."""
         self.tracker.prepare()
 
     def forward(self, recording: Recording) -> Signal:
-        pieces = []
-        for mouth in self.tracker.track(recording.frames() if recording.has_video else [], grey=self._grey):
-            lips = None if self.contours is None else self.contours(mouth)
-            parts = [
-                measure(mouth, lips) if name in self._on_contours else measure(mouth)
-                for name, measure in self.measures.items()
-            ]
-            pieces.append(Signal(torch.cat(parts, 1), mouth.times, mouth.valid).to(parts[0].device))
-        if not pieces:
-            return Signal.empty(sum(self.dims.values()))
-        return Signal(*(torch.cat(field) for field in zip(*pieces, strict=True)))
+        mouths = self.tracker.track(recording.frames() if recording.has_video else [], grey=self.grey)
+        return Signal.cat([self.measure(mouth) for mouth in mouths], sum(self.dims.values()))
+
+    def measure(self, mouth: Mouth) -> Signal:
+        """The measurements of one piece of what the tracker gives."""
+        lips = None if self.contours is None else self.contours(mouth)
+        parts = [
+            measure(mouth, lips) if name in self._on_contours else measure(mouth)
+            for name, measure in self.measures.items()
+        ]
+        return Signal(torch.cat(parts, 1), mouth.times, mouth.valid).to(parts[0].device)

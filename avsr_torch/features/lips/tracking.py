@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.frames import Box, Frames, regroup
+from avsr_torch.data.frames import Box, Frames, Planes
 from avsr_torch.features.lips.face import FaceDetector, FixedFace
 from avsr_torch.features.lips.mouth import Mouth, cut_mouths, shows_something, whole_mouths
 from avsr_torch.features.lips.sampling import pose_of
@@ -39,21 +39,53 @@ class MouthTracker(nn.Module):
         if self.locator is not None:
             self.locator.prepare()
 
-    @torch.no_grad()
     def track(self, pieces: Iterable[Frames], *, grey: bool = False) -> Iterator[Mouth]:
         """One video's mouth regions, 25 frames at a time on this module's device, however `pieces` are cut.
 
         With `grey` the crops have one channel, which is faster.
         """
-        device = self._placement.device
-        follower = None if self.locator is None else _Follower(self.locator, device)
-        for block in regroup((pair for piece in pieces for pair in piece.timed()), _BLOCK):
-            with torch.autocast(device.type, enabled=False):
-                if follower is None:
-                    mouth = whole_mouths(block, device, grey=grey)
-                else:
-                    mouth = cut_mouths(block, *follower.follow(block), grey=grey)
-            yield mouth
+        track = self.start(grey=grey)
+        for piece in pieces:
+            yield from track.push(piece)
+        yield from track.flush()
+
+    def start(self, *, grey: bool = False) -> "Track":
+        """Begin a video whose frames are yet to come."""
+        return Track(self.locator, self._placement.device, grey)
+
+
+class Track:
+    """One video on its way through the tracker."""
+
+    def __init__(self, locator: FaceDetector | FixedFace | None, device: torch.device, grey: bool) -> None:
+        self._follower = None if locator is None else _Follower(locator, device)
+        self._device, self._grey = device, grey
+        self._waiting: list[tuple[float, Tensor | Planes]] = []
+        self._in_sight = locator is None
+
+    def push(self, frames: Frames) -> Iterator[Mouth]:
+        """The mouth regions of each block that `frames` complete."""
+        for picture in frames.timed():
+            self._waiting.append(picture)
+            if len(self._waiting) == _BLOCK:
+                yield from self.flush()
+
+    def hurry(self) -> list[Mouth]:
+        """Flush if the face is in sight. A new one is worth a whole block, over which its mouth is centred."""
+        return self.flush() if self._in_sight else []
+
+    @torch.no_grad()
+    def flush(self) -> list[Mouth]:
+        """The mouth regions of the frames that are waiting for their block to fill, if any are."""
+        if not self._waiting:
+            return []
+        block, self._waiting = Frames.gather(self._waiting), []
+        with torch.autocast(self._device.type, enabled=False):
+            if self._follower is None:
+                return [whole_mouths(block, self._device, grey=self._grey)]
+            mouth = cut_mouths(block, *self._follower.follow(block), grey=self._grey)
+        self._in_sight = bool(mouth.valid[-1])
+        return [mouth]
 
 
 class _Follower:
