@@ -9,9 +9,10 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from avsr_torch.cli import jobs
+from avsr_torch.data.folders import read_corpus
 from avsr_torch.data.grid import GRID_GRAMMAR, grid_words, read_grid
-from avsr_torch.data.manifest import Utterance, read_manifest
-from avsr_torch.errors import InputError
+from avsr_torch.data.manifest import Utterance, check_share
+from avsr_torch.errors import InputError, listing
 from avsr_torch.evaluation.protocols import Fold
 from avsr_torch.language import Grammar
 
@@ -21,15 +22,23 @@ _GRID_CUTS = (35 / 45, 38 / 45)  # where each speaker's training and dev clips e
 
 
 def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test")) -> Fold:
-    """The clips of those `parts` that are given."""
+    """The clips of those `parts` that are given. A few training and dev clips may be missing, but no test clip."""
     found = _grid_splits(data) if "root" in data else {}
-    found |= {part: read_manifest(str(data[part])) for part in parts if data.get(part) is not None}
+    skipped: list[str] = []
+    for part in parts:
+        if data.get(part) is not None:
+            lost: list[str] = []
+            found[part] = read_corpus(str(data[part]), None if part == "test" else lost)
+            check_share(lost, len(lost) + len(found[part]))
+            skipped += lost
+    if skipped:
+        log.warning(listing(f"Going on without {len(skipped)} of the clips", skipped))
     chosen = {part: _of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
     if cuts_words(data):
         words = [str(word) for word in jobs.listed(data.words)]
         chosen = {part: grid_words(clips, Path(str(data.alignments)), words) for part, clips in chosen.items() if clips}
         log.info("Cut %d words out of the sentences", sum(map(len, chosen.values())))
-    return Fold(chosen.get("train", []), chosen.get("dev", []), chosen.get("test", []))
+    return Fold(chosen.get("train", []), chosen.get("dev", []), chosen.get("test", []), skipped=skipped)
 
 
 def cuts_words(data: DictConfig) -> bool:

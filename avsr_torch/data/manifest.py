@@ -2,31 +2,31 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
+from avsr_torch.data.manifest_times import find_decimal_mark, plain_number, span
 from avsr_torch.data.media import Clip, FeatureArray
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.language.text import split_words
 
 MAX_FILE_BYTES = 100_000_000
+MAX_LINES = 1_000_000
+MAX_COLUMNS = 1_000
 MAX_HEADER_LINE = 100
+MOST_SKIPPED = 0.1  # share of a corpus's clips
 
 _COLUMNS = ("path", "text", "speaker", "start", "end", "audio")
-_SECONDS = re.compile(r"\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\1[0-9]{3})*(?!\1)[.,][0-9]+")  # such as 1,200.5
-_ARRAY = re.compile(r"(.+?)\s*@\s*([0-9]+(?:[.,][0-9]+)?)")  # a stream's name and its frames a second
+_ARRAY = re.compile(r"([^@]+)@\s*([0-9]+(?:[.,][0-9]+)?)")  # a stream's name and its frames a second
 _SLOWEST_ARRAY, _FASTEST_ARRAY = 0.1, 100_000
 _ARRAY_ADVICE = "features go in a column named STREAM@RATE, such as lips@25"
-_MISSING_SHOWN = 10
 
-_Row = dict[str, str]  # a cell for each of _COLUMNS, and for each column of the file
+_Row = dict[str, str]  # a cell for each of _COLUMNS, and for each column of features
 
 
 @dataclass(frozen=True)
@@ -39,46 +39,65 @@ class Utterance:
     origin: str
 
 
-def read_manifest(path: str | Path) -> list[Utterance]:
+def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
     """Read a CSV file with columns `path` and `text`, and optionally `speaker`, `start`, `end` and `audio`.
 
     A column named `STREAM@RATE` lists `.npy` files of features at that frame rate, beside `path` or in its place.
-    Files are looked for relative to the manifest. If any is missing, the error lists them before anything is decoded.
+    Files are looked for relative to the manifest, before anything is decoded.
+
+    Args:
+        skipped: gets a message for each row whose file is missing. Without it, such a row is an error.
     """
     path = Path(path)
-    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    lines = list(islice(io.StringIO(read_text(path, "manifest", MAX_FILE_BYTES), newline=None), MAX_LINES + 1))
+    if len(lines) > MAX_LINES:
+        raise InputError(f"{path}: the manifest is longer than the limit of {MAX_LINES:,} lines")
     header_index, delimiter = _find_header(lines, path)
     rows = dict(_rows(lines, header_index, delimiter, path))
     if not rows:
         raise InputError(f"{path}: the manifest lists no recordings")
-    decimal_mark = _decimal_mark(rows, delimiter)
-    files = _find_files(rows, path)
-    utterances = []
+    decimal_mark, features = find_decimal_mark(rows, delimiter), _arrays(next(iter(rows.values())))
+    folder = path.absolute().parent
+    find = cache(partial(_find_file, folder))
+    utterances, missing = [], []
     for origin, row in rows.items():
-        start, end = (_seconds(row, column, decimal_mark, origin) for column in ("start", "end"))
-        if end is not None and end <= (start or 0):
-            raise InputError(f"{origin}: the end, {end:g} s, is not after the start, {start or 0:g} s")
-        arrays = tuple(
-            FeatureArray(stream, files[row[column]], rate) for column, stream, rate in _arrays(row) if row[column]
-        )
-        media = row["path"] or row["audio"]
-        clip = Clip(files[media] if media else arrays[0].path, start, end, files.get(row["audio"]), arrays)
+        start, end = span(row, decimal_mark, origin)
+        cells = [cell for cell in (row["path"], row["audio"], *(row[column] for column, _, _ in features)) if cell]
+        files = {cell: file for cell in cells if (file := find(cell))}
+        if lost := [cell for cell in cells if cell not in files]:
+            missing.append(f"{origin}: there is no file {lost[0]!r}")
+            continue
+        arrays = tuple(FeatureArray(name, files[row[column]], rate) for column, name, rate in features if row[column])
+        clip = Clip(files[cells[0]], start, end, files.get(row["audio"]), arrays)
         utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
+    if missing and (skipped is None or not utterances):
+        title = f"{len(missing):,} of {len(rows):,} clips are missing. Paths name local files, relative to {folder}"
+        raise InputError(listing(title, missing))
+    if skipped is not None:
+        skipped += missing
     return utterances
 
 
-def _read_text(path: Path) -> str:
+def check_share(skipped: Sequence[str], total: int) -> None:
+    """A few bad clips are to be expected, and many point to a mistake."""
+    if len(skipped) > MOST_SKIPPED * total:
+        raise InputError(listing(f"{len(skipped)} of {total} clips can't be used", skipped))
+
+
+def read_text(path: Path, kind: str, limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes. `kind` says in errors what it is."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: the manifest is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path}: the {kind} is larger than the limit of {limit:,} bytes")
         return data.decode("utf-8-sig")
     except OSError as error:
-        raise InputError(f"{path}: can't read the manifest: {error.strerror}") from None
+        raise InputError(f"{path}: can't read the {kind}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text: save the manifest as 'CSV UTF-8'") from None
+        form = "'CSV UTF-8'" if kind == "manifest" else "UTF-8"
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text: save the {kind} as {form}") from None
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -87,17 +106,21 @@ def _names(cells: list[str]) -> list[str]:
     return [name if _ARRAY.fullmatch(name) else name.lower() for name in names]
 
 
+def _is_header(cells: list[str], names: list[str]) -> bool:
+    return len(cells) == len(names) and _names(cells[:1]) == names[:1] and _names(cells) == names
+
+
 def _arrays(names: Iterable[str]) -> list[tuple[str, str, float]]:
     """Each column of features, with its stream and frame rate."""
     matches = filter(None, map(_ARRAY.fullmatch, names))
-    return [(match[0], match[1], float(match[2].replace(",", "."))) for match in matches]
+    return [(match[0], match[1].rstrip(), float(match[2].replace(",", "."))) for match in matches]
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
     """The index of the line that names the columns, and the delimiter that it uses."""
     for index, line in enumerate(lines[:MAX_HEADER_LINE]):
         for delimiter in ",;\t|":
-            names = _names([cell.strip() for cell in line.split(delimiter)])
+            names = _names([cell.strip() for cell in line.split(delimiter, MAX_COLUMNS)])
             if "text" in names and ("path" in names or _arrays(names)):
                 return index, delimiter
     first = next((line.strip() for line in lines if line.strip()), "")
@@ -118,7 +141,9 @@ def _records(lines: list[str], first: int, delimiter: str, path: Path) -> Iterat
             raise InputError(f"{origin}: can't split this row into cells ({error}): {advice}") from None
         if cells is None:
             return
-        yield origin, [cell.strip() for cell in cells]
+        if any(cells[MAX_COLUMNS:]):
+            raise InputError(f"{origin}: this row is wider than the limit of {MAX_COLUMNS:,} columns")
+        yield origin, [cell.strip() for cell in cells[:MAX_COLUMNS]]
 
 
 def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> Iterator[tuple[str, _Row]]:
@@ -134,73 +159,23 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
             raise InputError(f"{origin}: two columns hold the stream {stream!r}")
         if not _SLOWEST_ARRAY <= rate <= _FASTEST_ARRAY:
             raise InputError(f"{origin}: {column!r} needs {_SLOWEST_ARRAY} to {_FASTEST_ARRAY:,} frames a second")
-    filled = [(origin, cells) for origin, cells in records if any(cells) and _names(cells) != names]
+    used = [*_COLUMNS, *(column for column, _, _ in arrays)]
+    places = {column: names.index(column) for column in used if column in names}
+    filled = [(origin, cells) for origin, cells in records if any(cells) and not _is_header(cells, names)]
     shortest = min((len(cells) for _, cells in filled), default=0)
     for origin, cells in filled:
         # An empty cell too many is harmless only if every row has it: else a stray delimiter has shifted the cells.
         if any(cells[len(names) :]) or len(cells) > max(len(names), shortest):
             advice = f"put quotes around a cell that contains {delimiter!r}"
             raise InputError(f"{origin}: this row has {len(cells)} cells and the header {len(names)}: {advice}")
-        row = dict.fromkeys([*_COLUMNS, *names], "") | dict(zip(names, cells, strict=False))
+        row = dict.fromkeys(used, "") | {column: cells[place] for column, place in places.items() if place < len(cells)}
         if not (first := row["path"] or next(filter(None, (row[column] for column, _, _ in arrays)), "")):
             raise InputError(f"{origin}: the path is empty" + ", and so are the features" * bool(arrays))
         if row["path"].lower().endswith(".npy") or row["audio"].lower().endswith(".npy"):
             raise InputError(f"{origin}: 'path' and 'audio' name media files; {_ARRAY_ADVICE}")
         if not split_words(row["text"]):
             raise InputError(f"{origin}: the text of {first!r} has no words")
-        yield origin, row | {column: _plain_number(row[column]) for column in ("start", "end")}
-
-
-def _plain_number(cell: str) -> str:
-    """The cell in ordinary digits, and without its thousands separators where a decimal mark shows which they are."""
-    cell = unicodedata.normalize("NFKC", cell)
-    grouped = _GROUPED.fullmatch(cell)
-    return cell.replace(grouped[1], "") if grouped else cell
-
-
-def _decimal_mark(rows: dict[str, _Row], delimiter: str) -> str:
-    """The decimal mark of all the manifest's times."""
-    with_comma = [(origin, row[key]) for origin, row in rows.items() for key in ("start", "end") if "," in row[key]]
-    if not with_comma:
-        return "."
-    # Spreadsheets put semicolons between cells where the comma is the decimal mark.
-    if delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in with_comma):
-        origin, cell = with_comma[0]
-        readings = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
-        raise InputError(f"{origin}: the time {cell!r} could mean {readings} seconds: write it as one of those")
-    return ","
-
-
-def _seconds(row: _Row, column: str, decimal_mark: str, origin: str) -> float | None:
-    cell = row[column]
-    if not cell:
-        return None
-    if decimal_mark == "," and "." in cell:
-        raise InputError(f"{origin}: the {column} is {cell!r}, but the times also use commas: use one decimal mark")
-    number = cell.replace(decimal_mark, ".")
-    if not _SECONDS.fullmatch(number) or math.isinf(float(number)):
-        raise InputError(f"{origin}: the {column} is {cell!r}: it must be seconds from 0 up, such as 12.5, or empty")
-    return float(number)
-
-
-def _find_files(rows: dict[str, _Row], manifest: Path) -> dict[str, Path]:
-    """The file that each cell of `path`, `audio` and the features names."""
-    folder = manifest.absolute().parent
-    files: dict[str, Path] = {}
-    missing: dict[str, str] = {}
-    for origin, row in rows.items():
-        for cell in (row["path"], row["audio"], *(row[column] for column, _, _ in _arrays(row))):
-            if cell and cell not in files and cell not in missing:
-                if file := _find_file(folder, cell):
-                    files[cell] = file
-                else:
-                    missing[cell] = f"{origin}: there is no file {cell!r}"
-    if missing:
-        report = list(islice(missing.values(), _MISSING_SHOWN))
-        if len(missing) > _MISSING_SHOWN:
-            report.append(f"and {len(missing) - _MISSING_SHOWN:,} more files are missing")
-        raise InputError("\n".join([*report, f"Paths name local files, relative to {folder}"]))
-    return files
+        yield origin, row | {column: plain_number(row[column]) for column in ("start", "end")}
 
 
 def _find_file(folder: Path, cell: str) -> Path | None:

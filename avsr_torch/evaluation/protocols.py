@@ -14,9 +14,8 @@ from typing import TypeVar
 
 from avsr_torch.data.cache import content_digest, file_digest
 from avsr_torch.data.manifest import Utterance
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.language import split_words
-from avsr_torch.training.selection import listing
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +32,7 @@ class Fold:
     dev: Sequence[Utterance] = field(default_factory=list)
     test: Sequence[Utterance] = field(default_factory=list)
     name: str = "all"
+    skipped: Sequence[str] = ()  # a message for each clip that was listed, and is in no part
 
     def sealed(self) -> "Fold":
         """Without the training and dev clips that share any stretch of a recording with a test clip."""
@@ -63,7 +63,7 @@ class GivenSplits:
             raise InputError("one clip can't be split into training and test clips: give data.test")
         count = math.ceil(_TESTED * len(clips))
         log.info("No test set was given: setting aside %d of the training clips", count)
-        return [Fold(clips[count:], given.dev, clips[:count])]
+        return [replace(given, train=clips[count:], test=clips[:count])]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class PerSpeaker:
                 cuts = [min(max(round(self.share * len(group)), 1), max(len(group) - 1, 1)) for group in groups]
                 train = [each for group, cut in zip(groups, cuts, strict=True) for each in group[:cut]]
                 test = [each for group, cut in zip(groups, cuts, strict=True) for each in group[cut:]]
-                folds.append(Fold(train, [], test, f"{speaker}, set {number}" if len(sets) > 1 else speaker))
+                name = f"{speaker}, set {number}" if len(sets) > 1 else speaker
+                folds.append(Fold(train, [], test, name, given.skipped))
         if not folds:
             raise InputError("protocol=per_speaker needs a speaker with two clips or more")
         return folds
@@ -125,7 +126,7 @@ class JackKnife:
         parts = [clips[first :: self.cuts] for first in range(self.cuts)]
         turns = (parts[first:] + parts[:first] for first in range(self.cuts))
         return [
-            Fold([each for part in rest for each in part], dev, test, f"cut {number}")
+            Fold([each for part in rest for each in part], dev, test, f"cut {number}", given.skipped)
             for number, (test, dev, *rest) in enumerate(turns, 1)
         ]
 
@@ -152,7 +153,7 @@ class HeldOutSpeakers:
         for first in range(min(self.groups, len(speakers))):
             held = speakers[first :: self.groups]
             train, test = ([each for each in clips if (each.speaker in held) == tested] for tested in (False, True))
-            folds.append(Fold(train, [], test, ", ".join(held)))
+            folds.append(Fold(train, [], test, ", ".join(held), given.skipped))
         return folds
 
 

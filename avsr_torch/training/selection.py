@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from avsr_torch.data.cache import content_digest
-from avsr_torch.data.manifest import Utterance
-from avsr_torch.errors import InputError
+from avsr_torch.data.manifest import Utterance, check_share
+from avsr_torch.errors import listing as listing
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar, WordModels
 from avsr_torch.training.corpus import Example
 
 log = logging.getLogger(__name__)
 
-_MOST_BAD = 0.1  # share of a manifest's clips that may be skipped
 _HELD_OUT, _MOST_HELD_OUT = 0.1, 200
-_SHOWN = 10
 
 
 def default_grammar(examples: Sequence[Example]) -> Grammar:
@@ -61,8 +59,7 @@ def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels
     """The usable clips, and a message for each of the others. Many of those point to a mistake, and stop training."""
     faults = [fault(example, grammar, words) for example in examples]
     skipped = [f"{why} ({each.utterance.origin})" for each, why in zip(examples, faults, strict=True) if why]
-    if len(skipped) > _MOST_BAD * len(examples):
-        raise InputError(listing(f"{len(skipped)} of {len(examples)} clips can't be used", skipped))
+    check_share(skipped, len(examples))
     return [example for example, why in zip(examples, faults, strict=True) if not why], skipped
 
 
@@ -84,9 +81,3 @@ def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], lis
             held.add(utterance)
             left -= taken
     return [each for each in examples if each.utterance not in held], [e for e in examples if e.utterance in held]
-
-
-def listing(title: str, lines: Sequence[str]) -> str:
-    """A message that shows the first few of `lines`."""
-    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
-    return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])

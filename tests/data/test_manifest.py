@@ -111,8 +111,19 @@ def test_missing_files_are_listed_together(folder):
     with pytest.raises(InputError) as caught:
         read(folder, "path,text\n" + "".join(f"{index}.wav,yes\n" for index in range(13)))
     lines = str(caught.value).splitlines()
-    assert lines[9].endswith("line 11: there is no file '9.wav'")
-    assert lines[10:] == ["and 3 more files are missing", f"Paths name local files, relative to {folder}"]
+    assert lines[0] == f"13 of 13 clips are missing. Paths name local files, relative to {folder}:"
+    assert lines[10].endswith("line 11: there is no file '9.wav'")
+    assert lines[11:] == ["  and 3 more"]
+
+
+@pytest.mark.parametrize(
+    ("content", "limit"),
+    [("path,text\n" + "a\n" * 1_000_000, "1,000,000 lines"), ("path,text" + ",x" * 1000, "1,000 columns")],
+    ids=["long", "wide"],
+)
+def test_a_table_past_a_limit_is_refused(folder, content, limit):
+    with pytest.raises(InputError, match=rf"list\.csv.*the limit of {limit}"):
+        read(folder, content)
 
 
 def test_a_missing_or_oversized_manifest_is_refused(folder, monkeypatch):
