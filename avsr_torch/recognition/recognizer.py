@@ -15,7 +15,9 @@ from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Network, WordModels
 from avsr_torch.recognition import storage
+from avsr_torch.recognition.alignment import align
 from avsr_torch.recognition.decoding import Fusion, Networks, best_words, timed_words
+from avsr_torch.recognition.grammars import with_grammar
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript, Word
@@ -125,6 +127,14 @@ class Recognizer(nn.Module):
             InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
         """
         return transcribe(self, open_recording(clip), fusion)
+
+    def align(self, clip: str | PathLike[str] | Clip | Arrays, text: str, fusion: str | None = None) -> Transcript:
+        """The times of the words of `text`, which are known to be in the clip. Grammar and threshold play no part."""
+        return align(self, open_recording(clip), text, fusion)
+
+    def with_grammar(self, grammar: Grammar | str | PathLike[str]) -> "Recognizer":
+        """A recogniser that shares these weights, for other sentences of its words: a `Grammar`, or a file of one."""
+        return with_grammar(self, grammar)
 
     @torch.no_grad()
     def recognise(self, scores: Scores, fusion: Fusion) -> tuple[Word, ...] | None:
