@@ -22,8 +22,8 @@ report:
 
 hydra:
   callbacks:
-    report:
-      _target_: avsr_torch.cli.report.SweepReport
+    sweep:
+      _target_: avsr_torch.cli.sweep.Sweep
   # A job writes its own files, and only once it is sure that it destroys nothing.
   output_subdir: null
   run:

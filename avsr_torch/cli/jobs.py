@@ -1,8 +1,10 @@
 """What the commands that take Hydra overrides share."""
 
+import logging
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +15,7 @@ from hydra.errors import InstantiationException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from avsr_torch.cli import launchers
 from avsr_torch.cli.imports import locate
 from avsr_torch.cli.overrides import check_types, with_quoted_paths
 from avsr_torch.cli.ranks import run_job
@@ -20,31 +23,50 @@ from avsr_torch.data.cache import FeatureCache, default_directory
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
 
+EXPECTED = (InputError, GrammarError, OSError)
+"""Errors whose message says all that a user needs."""
+
 
 def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Sequence[str]) -> int:
     """Run `job(config, output folder)` under Hydra, once or as a sweep."""
+    from avsr_torch.cli.sweep import Sweep  # which imports this module
+
+    def work(config: DictConfig, directory: Path) -> float:
+        if missing := sorted(OmegaConf.missing_keys(config)):
+            raise InputError(f"give a value for {', '.join(missing)}, as in {missing[0]}=...")
+        check_types(plain(config))
+        check_writable(directory)
+        return run_job(name, job, config, directory)
 
     def task(config: DictConfig) -> float:
+        logging.basicConfig(format="%(message)s")  # a launcher may have started another process
+        logging.getLogger("avsr_torch").setLevel(logging.INFO)
         try:
-            if missing := sorted(OmegaConf.missing_keys(config)):
-                raise InputError(f"give a value for {', '.join(missing)}, as in {missing[0]}=...")
-            check_types(plain(config))
-            hydra_config = HydraConfig.get()
-            swept = hydra_config.mode == RunMode.MULTIRUN
-            directory = Path(hydra_config.runtime.output_dir if swept else str(config.output_dir))
-            _check_writable(directory)
-            return run_job(name, job, config, directory)
-        except (InputError, GrammarError, OSError) as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                return Sweep().run(config, partial(work, config))
+            if launchers.runs_elsewhere(HydraConfig.get()):
+                raise InputError("add -m, even for one job: without it Hydra ignores the launcher, and would run here")
+            return work(config, Path(str(config.output_dir)))
+        except EXPECTED as error:
             # Hydra prints a traceback for any exception but this one.
-            raise SystemExit(f"avsr {name}: {error}") from None
+            raise SystemExit(f"avsr {name}: {explained(error)}") from None
 
+    launchers.register_resolvers()
     # Hydra reads the overrides from nowhere else.
-    with patch.object(sys, "argv", [f"avsr {name}", *with_quoted_paths(overrides)]):
+    arguments = patch.object(sys, "argv", [f"avsr {name}", *with_quoted_paths(overrides)])
+    with arguments, launchers.outliving_jobs(lambda message: Sweep().deaths.append(message)):
         hydra.main("pkg://avsr_torch.conf", name, version_base="1.3")(task)()
     return 0
 
 
-def _check_writable(directory: Path) -> None:
+def explained(error: Exception) -> str:
+    """Without the traceback that a DataLoader puts into the message of a worker's error."""
+    kind = type(error).__name__
+    message = str(error).rpartition(f"{kind}: ")[2].strip() if str(error).startswith(f"Caught {kind} ") else str(error)
+    return message if isinstance(error, EXPECTED) else f"{kind}: {message}"
+
+
+def check_writable(directory: Path) -> None:
     """Before minutes are spent, and without making the folder."""
     try:
         tempfile.TemporaryFile(dir=next(each for each in (directory, *directory.parents) if each.exists())).close()

@@ -1,28 +1,20 @@
 """`avsr report`."""
 
 from pathlib import Path
-from typing import Any
 
-from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
-
-from avsr_torch.errors import InputError
+from avsr_torch.evaluation.report import write_report
+from avsr_torch.evaluation.runs import find_runs, ranking
 
 
 def run(directory: Path) -> int:
-    from avsr_torch.evaluation.report import write_report  # Hydra imports this module for every job
-
+    """Print a sweep's ranking, and then the path of the page."""
+    runs, earlier = find_runs(directory)
+    if runs[0].directory != directory:
+        print(f"{'job':>4}  {runs[0].measure + ' WER':>8}  settings")
+        for row in ranking(runs):
+            wer = row[f"{runs[0].measure}_wer"]
+            print(f"{row['job']:>4}  {'-' if wer is None else format(wer, '.2%'):>8}  {row['settings']}")
+        if earlier:
+            print(f"Not ranked, as they belong to earlier sweeps: {', '.join(run.directory.name for run in earlier)}")
     print(write_report(directory))
     return 0
-
-
-class SweepReport(Callback):
-    """Ends a sweep with the report of all its jobs."""
-
-    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        from avsr_torch.evaluation.report import write_report
-
-        try:
-            print(f"Report of the sweep: {write_report(Path(str(config.hydra.sweep.dir)))}")
-        except InputError as error:
-            print(f"No report of the sweep: {error}")

@@ -24,7 +24,7 @@ _COLOURS += ["#332288", "#999933", "#882255", "#44AA99", "#777777", "#000000"]
 _MARKERS = "os^DvP<X>ph"
 _TICKS = (0, 1, 2, 5, 10, 20, 40, 60, 80, 100, 200, 400)
 _NOTHING = "#e8e8e8"
-_MOST_WORDS = 30
+_MOST_WORDS = _MOST_JOBS = 30
 _LOST = 0.9  # of a stream's valid frames, below which a plot says so
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a user's word is a dollar sign
@@ -139,15 +139,17 @@ def confusion_figure(counts: Mapping[tuple[str, str], int], title: str) -> Figur
     return figure
 
 
-def sweep_figure(names: Sequence[str], dev_wer: Sequence[float]) -> Figure:
+def sweep_figure(rates: Mapping[str, float], clips: str) -> Figure:
+    """The first jobs' error rates on the dev or test `clips`."""
+    names, wers = list(rates)[:_MOST_JOBS], list(rates.values())[:_MOST_JOBS]
     figure = Figure(figsize=(6.6, 0.9 + 0.3 * len(names)))
     axes = figure.subplots()
-    bars = axes.barh(range(len(names)), [100 * wer for wer in dev_wer], color=_COLOURS[0])
+    bars = axes.barh(range(len(names)), [100 * wer for wer in wers], color=_COLOURS[0])
     axes.bar_label(bars, fmt="%.1f", padding=3)
     axes.set_yticks(range(len(names)), [_legible(name, 50) for name in names])
     axes.set(
-        xlabel="word error rate on the dev clips (%)",
-        xlim=(0, max(115 * max(dev_wer), 1)),
+        xlabel=f"word error rate on the {clips} clips (%)",
+        xlim=(0, max(115 * max(wers), 1)),
         ylim=(len(names) - 0.5, -0.5),
     )
     return figure

@@ -2,9 +2,12 @@
 
 import base64
 import io
+import os
 import re
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -15,7 +18,8 @@ from matplotlib.figure import Figure
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation import plots, tables
 from avsr_torch.evaluation.results import ORACLE, Results, merged, write_csv
-from avsr_torch.evaluation.runs import Run, differences, find_runs
+from avsr_torch.evaluation.runs import Run, differences, find_runs, ranking, unfinished_jobs
+from avsr_torch.evaluation.sweeps import natural
 
 _COMMONEST = 6
 _TABLES = {
@@ -30,51 +34,56 @@ _TABLES = {
 
 def write_report(directory: Path) -> Path:
     """Write `directory/report/`, and return the path of the page in it."""
-    runs, folder = find_runs(directory), directory / "report"
+    (runs, earlier), folder = find_runs(directory), directory / "report"
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     try:
-        folder.mkdir(exist_ok=True)
-        with plots.style():
-            content = (
-                _sweep(runs, folder) if len(runs) > 1 else {"sweep": None, "sections": [_section(runs[0], folder)]}
-            )
-        environment = Environment(
-            loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-        )
-        environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
-        page = environment.get_template("report.html").render(name=directory.resolve().name, **content)
-        (folder / "report.html").write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+        with _replacing(folder) as draft, plots.style():
+            if runs[0].directory == directory:
+                content: dict[str, Any] = {"sweep": None, "sections": [_section(runs[0], draft)]}
+            else:
+                content = _sweep(directory, runs, earlier, draft)
+            page = environment.get_template("report.html").render(name=directory.resolve().name, **content)
+            (draft / "report.html").write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
     except OSError as error:
         raise InputError(f"{folder}: can't write the report: {error.strerror}") from None
     return folder / "report.html"
 
 
-def _sweep(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
-    settings = differences(runs)
-    names = [
-        " ".join(f"{name}={'null' if value is None else value}" for name, value in each.items()) for each in settings
-    ]
-    rows = [
-        {"job": run.directory.name, "settings": name, "fusion": run.fusion, "dev_wer": run.rank}
-        | {"test_method": None, "test_wer": None}
-        for run, name in zip(runs, names, strict=True)
-    ]
-    for row, results in zip(rows, (run.results for run in runs), strict=True):
-        if results is not None:
-            row |= {"test_method": results.label(results.main), "test_wer": _mean_wer(results)[results.main]}
+@contextmanager
+def _replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder, whose files then take the place of the last report's. What a user put beside those stays."""
+    folder.mkdir(exist_ok=True)
+    listing = folder / ".files"
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
+        yield Path(draft)
+        before = listing.read_bytes().split(b"\0") if listing.exists() else []
+        for path in [path for path in folder.iterdir() if os.fsencode(path.name) in before]:
+            path.unlink()
+        made = list(Path(draft).iterdir())
+        listing.write_bytes(b"\0".join(os.fsencode(path.name) for path in made))
+        for path in made:
+            path.replace(folder / path.name)
+
+
+def _sweep(directory: Path, runs: Sequence[Run], earlier: Sequence[Run], folder: Path) -> dict[str, Any]:
+    rows, settings, measure = ranking(runs), differences(runs), runs[0].measure
     write_csv(folder / "sweep.csv", [row | each for row, each in zip(rows, settings, strict=True)])
-    ranked = [(f"{row['job']}: {row['settings']}", run.rank) for row, run in zip(rows, runs, strict=True)]
-    bars = {name: rank for name, rank in ranked if rank is not None}
-    figure = _picture(plots.sweep_figure(list(bars), list(bars.values())), folder / "sweep.png") if bars else None
-    tested = [run.results for run in runs if run.results is not None]
+    bars = {f"{row['job']}: {row['settings']}": wer for row in rows if (wer := row[f"{measure}_wer"]) is not None}
+    figure = _picture(plots.sweep_figure(bars, measure), folder / "sweep.png") if bars else None
+    tested = [run.results for run in sorted(runs, key=lambda run: natural(run.directory)) if run.results is not None]
     if len(tested) == len(runs) and (together := merged(tested)):
         shared = {name: value for name, value in runs[0].settings.items() if name not in settings[0]}
-        sections = [_section(Run(folder.parent, shared, together, {}, None), folder, heading="All jobs together")]
+        sections = [_section(Run(directory, shared, together, {}, None), folder, heading="All jobs together")]
     else:
         sections = [
-            _section(run, folder, f"job-{run.directory.name}-", f"Job {run.directory.name}: {name}")
-            for run, name in zip(runs, names, strict=True)
+            _section(run, folder, f"job-{row['job']}-", f"Job {row['job']}: {row['settings']}")
+            for run, row in zip(runs, rows, strict=True)
         ]
-    return {"sweep": {"rows": rows, "figure": figure}, "sections": sections}
+    others = {"earlier": ranking([*runs, *earlier])[len(runs) :], "unfinished": unfinished_jobs(directory)}
+    return {"sweep": {"rows": rows, "measure": measure, "figure": figure, **others}, "sections": sections}
 
 
 def _section(run: Run, folder: Path, prefix: str = "", heading: str = "") -> dict[str, Any]:
@@ -121,7 +130,7 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
         "folds": len({clip["fold"] for clip in results.clips}),
         "has_oracle": any(method.endswith(ORACLE) for method in results.methods),
         "errors": {(row["condition"], row["method"]): row for row in rows["errors"]},
-        "means": {results.label(method): wer for method, wer in _mean_wer(results).items()},
+        "means": {results.label(method): wer for method, wer in results.mean_wer.items()},
         "tests": {(row["condition"], row["other"]): row for row in rows["significance"] if row["method"] == main},
         "speakers": Counter(sorted(results.speakers)),
         "by_speaker": {key: (own[0]["wer"], mean(row["wer"] for row in own)) for key, own in by_speaker.items()},
@@ -131,14 +140,6 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
         "figures": figures,
         "choices": choices,
         "matrix": matrix,
-    }
-
-
-def _mean_wer(results: Results) -> dict[str, float]:
-    """Over the conditions."""
-    return {
-        method: mean(metrics["wer"] for (_, tested), metrics in results.metrics.items() if tested == method)
-        for method in results.methods
     }
 
 

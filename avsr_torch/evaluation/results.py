@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import mean
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -96,6 +98,14 @@ class Results:
     def metrics(self) -> dict[tuple[str, str], dict[str, Any]]:
         return {cell: summarise(counts) for cell, counts in self.counts.items()}
 
+    @cached_property
+    def mean_wer(self) -> dict[str, float]:
+        """By method, over the conditions."""
+        return {
+            method: mean(metrics["wer"] for (_, tested), metrics in self.metrics.items() if tested == method)
+            for method in self.methods
+        }
+
     def label(self, method: str) -> str:
         fusion = method.removesuffix(ORACLE)
         return self.labels.get(fusion, fusion) + method[len(fusion) :]
@@ -166,8 +176,8 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _as_text(cell: Any) -> Any:
-    """Keeps a spreadsheet from taking text for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    """Keeps a spreadsheet from taking text for a formula. Some trim spaces, or read full-width signs."""
+    return f"'{cell}" if isinstance(cell, str) and normalize("NFKC", cell).lstrip().startswith(tuple("=+-@")) else cell
 
 
 def _joined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, list[Any]]:

@@ -9,6 +9,7 @@ import yaml
 
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.results import RESULTS, Results, read_json
+from avsr_torch.evaluation.sweeps import BESIDE_RESULTS, RECORD, Job, jobs_in, natural
 
 _TRAINING = "training.json"
 _CONFIGS = ("train.yaml", "evaluate.yaml")
@@ -38,32 +39,69 @@ class Run:
         return cls(directory, settings, results, dev_wer, training.get("fusion"))
 
     @property
+    def measure(self) -> str:
+        """What it is ranked by. A model that was trained is never chosen by its test clips."""
+        return "test" if self.fusion is None else "dev"
+
+    @property
     def rank(self) -> float | None:
-        """The default fusion's error rate on the dev clips."""
-        return self.dev_wer.get(self.fusion or "")
+        """The default fusion's error rate on the dev clips, or for a job that only tested, the one that it found."""
+        return self.test_wer if self.measure == "test" else self.dev_wer.get(self.fusion or "")
+
+    @property
+    def test_wer(self) -> float | None:
+        return None if self.results is None else self.results.mean_wer[self.results.main]
 
 
-def find_runs(directory: Path) -> list[Run]:
-    """The run in `directory`, or else those in its folders: by dev WER where they have one, and never by test WER."""
+def find_runs(directory: Path) -> tuple[list[Run], list[Run]]:
+    """What ran last in `directory`, best first, and the jobs that only earlier sweeps had."""
     if not directory.is_dir():
         raise InputError(f"{directory}: there is no such folder")
-    folders = sorted((path for path in directory.iterdir() if _is_run(path)), key=lambda p: (len(p.name), p.name))
-    if _is_run(directory) and not (folders and (directory / "multirun.yaml").is_file()):
-        folders = [directory]
+    jobs = jobs_in(directory)
+    folders = sorted((path for path in directory.iterdir() if _written(path)), key=natural)
+    if _written(directory) > max((_written(folder, (RECORD,)) for folder in jobs), default=0):
+        return [Run.read(directory)], []
+    folders = [folder for folder in folders if folder not in jobs or jobs[folder].finished]
     if not folders:
         raise InputError(f"{directory}: holds no finished run; give the output_dir of avsr train or avsr evaluate")
-    return sorted(map(Run.read, folders), key=lambda run: (run.rank is None, run.rank))
+    sweeps = {folder: jobs[folder].sweep if folder in jobs else "" for folder in folders}
+    last = max(sweeps.values())
+    runs = sorted(map(Run.read, folders), key=lambda run: (run.measure, run.rank is None, run.rank))
+    return [r for r in runs if sweeps[r.directory] == last], [r for r in runs if sweeps[r.directory] != last]
+
+
+def unfinished_jobs(directory: Path) -> dict[Path, Job]:
+    """Of the last sweep."""
+    jobs = jobs_in(directory)
+    last = max((job.sweep for job in jobs.values()), default="")
+    return {folder: job for folder, job in jobs.items() if job.sweep == last and not job.finished}
+
+
+def ranking(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """A row for each run."""
+    return [
+        {
+            "job": run.directory.name,
+            "settings": " ".join(f"{name}={'null' if value is None else value}" for name, value in own.items()),
+            "fusion": run.fusion,
+            "dev_wer": run.dev_wer.get(run.fusion or ""),
+            "test_method": run.results and run.results.label(run.results.main),
+            "test_wer": run.test_wer,
+        }
+        for run, own in zip(runs, differences(runs), strict=True)
+    ]
 
 
 def differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Each run's values of the settings that are not the same in all."""
-    names = dict.fromkeys(name for run in runs for name in run.settings if name != "output_dir")
+    names = dict.fromkeys(name for run in runs for name in run.settings if name not in BESIDE_RESULTS)
     differing = [name for name in names if len({repr(run.settings.get(name)) for run in runs}) > 1]
     return [{name: run.settings[name] for name in differing if name in run.settings} for run in runs]
 
 
-def _is_run(directory: Path) -> bool:
-    return (directory / RESULTS).is_file() or (directory / _TRAINING).is_file()
+def _written(directory: Path, names: Sequence[str] = (RESULTS, _TRAINING)) -> int:
+    """When a run last wrote to the folder, or 0 if it holds none."""
+    return max((path.stat().st_mtime_ns for name in names if (path := directory / name).is_file()), default=0)
 
 
 def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

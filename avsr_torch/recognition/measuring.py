@@ -23,7 +23,8 @@ from avsr_torch.features.signal import Signal
 from avsr_torch.recognition.components import describe
 
 _MOST_SHARED = 2**25  # pixels of one clip that are kept decoded: 13 s of 360 x 288 video
-_NOT_MEASURING = ("cache", "download", "grid", "manifest", "synthetic")  # modules of `data` that shape no measurement
+# The modules of `data` that shape no cached measurement.
+_NOT_MEASURING = ("cache", "download", "folders", "grid", "live", "manifest", "synthetic", "tensors")
 
 
 @dataclass

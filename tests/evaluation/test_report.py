@@ -1,13 +1,12 @@
-import csv
 import json
 import re
-from html.parser import HTMLParser
 
 import pytest
 
 from avsr_torch.evaluation import plots
-from avsr_torch.evaluation.results import Results, Trial
+from avsr_torch.evaluation.results import Results, Trial, write_csv
 from tests.commands import avsr
+from tests.evaluation.reports import Page, rows
 
 AWKWARD = '=1+1<script>alert("x")</script>$\\frac$'
 
@@ -22,25 +21,6 @@ def results(speaker="ann", word="yes", model="", snr=0.0, methods=("audio", "msp
     )
     trial.valid, trial.chosen, trial.timelines = {speaker: 6}, {speaker: 2, "video": 4}, [[0, 1, -1]]
     return Results(speaker, methods[-1], clips, [trial], {"audio": f"_{speaker}"}, model)
-
-
-def rows(path):
-    with path.open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-class Page(HTMLParser):
-    def __init__(self, directory):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed((directory / "report/report.html").read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_a_run_becomes_one_page_with_its_figures_and_tables_beside_it(tmp_path):
@@ -83,6 +63,31 @@ def test_a_sweep_is_ranked_by_dev_error_and_not_by_test_error(tmp_path):
     assert avsr("report", tmp_path) == 0
     ranked = [(row["settings"], row["test_wer"]) for row in rows(tmp_path / "report/sweep.csv")]
     assert ranked == [("model.mixtures=2", "0.875"), ("model.mixtures=1", "0.125")]
+
+
+def test_jobs_that_only_tested_are_ranked_by_what_they_found(tmp_path):
+    for job, method in enumerate(["audio", "msp"]):
+        results(methods=[method], model="same").write(tmp_path / str(job))
+    assert avsr("report", tmp_path) == 0
+    assert [row["job"] for row in rows(tmp_path / "report/sweep.csv")] == ["1", "0"]
+
+
+def test_a_sweeps_settings_and_folder_names_stay_text(tmp_path):
+    for job in ("=1+1", "<script>"):
+        (tmp_path / job).mkdir()
+        (tmp_path / job / "training.json").write_text(json.dumps({"dev_wer": {AWKWARD: 0.1}, "fusion": AWKWARD}))
+        (tmp_path / job / "train.yaml").write_text(json.dumps({AWKWARD: job}))
+    assert avsr("report", tmp_path) == 0
+    assert "script" not in Page(tmp_path).tags
+    assert f"{AWKWARD}=<script>" in Page(tmp_path).text
+    for path in tmp_path.rglob("*.csv"):
+        assert not any(cell.startswith("=") for row in rows(path) for cell in (*row, *row.values()))
+
+
+@pytest.mark.parametrize("text", ["=A1", "+A1", "-A1", "@A1", " =A1", "\n=A1", "\t=A1", "\uff1dA1"])
+def test_no_text_becomes_a_formula_and_numbers_stay_numbers(tmp_path, text):
+    write_csv(tmp_path / "a.csv", [{"text": text, "plain": 'a "b", c=d', "number": -0.5}])
+    assert rows(tmp_path / "a.csv") == [{"text": f"'{text}", "plain": 'a "b", c=d', "number": "-0.5"}]
 
 
 def test_jobs_that_test_one_model_share_their_plots(tmp_path):

@@ -1,0 +1,100 @@
+"""`-m`: each job gets its own folder, a finished job is kept, and a failed one stops no other."""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.singleton import Singleton
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from avsr_torch.cli import datasets, jobs, launchers, report
+from avsr_torch.data.cache import content_digest, file_digest
+from avsr_torch.data.manifest import Utterance
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
+from avsr_torch.evaluation.sweeps import BESIDE_RESULTS, Job, claim, jobs_in
+
+log = logging.getLogger(__name__)
+
+
+class Sweep(Callback, metaclass=Singleton):
+    """The sweep under way. Launchers carry Hydra's singletons to wherever the jobs run."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self.command = f"avsr {config.hydra.job.config_name}"
+        self.began = datetime.now(UTC).isoformat(" ", "microseconds")
+        self.directory = Path(os.path.abspath(str(config.hydra.sweep.dir)))  # noqa: PTH100  # as Hydra does
+        self.deaths: list[str] = []
+        try:
+            jobs.check_writable(self.directory)
+        except InputError as error:
+            raise SystemExit(f"{self.command}: {error}") from None
+
+    def run(self, config: DictConfig, work: Callable[[Path], float]) -> float:
+        """One job's error rate. To an optimising sweeper, a job that failed is infinitely bad."""
+        hydra = HydraConfig.get()
+        identity = _identity(config) or f"{self.began} {hydra.job.num}"
+        job = Job(identity, self.began, hydra.job.num, list(hydra.overrides.task))
+        proposed = Path(hydra.runtime.output_dir)
+        folder, job = claim(self.directory, proposed, job)
+        if job.finished and config.get("overwrite") is not True:
+            log.info("Job %s was finished before", folder)
+        else:
+            log.info("Job %s", folder)
+            if "overwrite" in config and (folder / "model").exists():  # its own, saved just before it was stopped
+                config.overwrite = True
+            try:
+                if not proposed.is_relative_to(self.directory):
+                    raise InputError("a sweep has one output_dir, in which each job gets a folder")
+                wer = work(folder)
+                job = replace(job, finished=True, wer=None if math.isnan(wer) else wer, error=None)
+            except Exception as error:
+                job = replace(job, finished=False, wer=None, error=jobs.explained(error))
+                log.error("Job %s failed: %s", folder, job.error, exc_info=not isinstance(error, jobs.EXPECTED))
+        if job.finished and job.wer is None and launchers.optimises(hydra):
+            job = replace(job, error="no clip could be held out, so there is no error rate to optimise: give data.dev")
+        if launchers.is_first_node():
+            job.write(folder)
+        return math.inf if job.error else math.nan if job.wer is None else job.wer
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        if not launchers.is_first_node():
+            return
+        own = {folder: job for folder, job in jobs_in(self.directory).items() if job.sweep == self.began}
+        problems = [f"{folder}: {job.error}" for folder, job in own.items() if job.error] + self.deaths
+        if any(job.finished for job in own.values()):
+            try:
+                report.run(self.directory)
+            except InputError as error:
+                problems.append(str(error))
+        if problems:
+            heading = f"{self.command}: not all of the sweep was done. The same command keeps the finished jobs."
+            raise SystemExit("\n  ".join([heading, *problems]))
+
+
+def _identity(config: DictConfig) -> str | None:
+    """Covers the settings, and the content of what they name, so that an edited manifest makes a new job."""
+    try:
+        settings = {name: value for name, value in jobs.plain(config).items() if name not in BESIDE_RESULTS}
+        fold = datasets.splits(config.data)
+        clips = [[_content(each) for each in part] for part in (fold.train, fold.dev, fold.test)]
+        files = [file_digest(str(path)) for path in (config.get("grammar"), config.data.noise) if path is not None]
+        models = [config[name] for name in ("model_dir", "init_from") if config.get(name) is not None]
+        own = [*jobs.own_components(settings), *jobs.classes(config)]
+        return fingerprint(settings, clips, files, [model_fingerprint(Path(str(each))) for each in models], own)
+    except Exception:  # the job meets the same fault, and reports it
+        return None
+
+
+def _content(utterance: Utterance) -> list[str | None]:
+    try:
+        return [content_digest(utterance.clip), utterance.text, utterance.speaker]
+    except InputError:  # a clip that is skipped
+        return []

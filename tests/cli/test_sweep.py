@@ -1,0 +1,130 @@
+"""Sweeps of a job that only pretends to train. Real ones are in test_launchers.py."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from avsr_torch.cli import jobs, launchers
+from avsr_torch.data.cache import CacheError
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.results import read_json, write_json
+from avsr_torch.evaluation.sweeps import Job, claim
+from tests.evaluation.reports import Page, rows
+
+
+class Study:
+    """The error rate is 1 / seed. `faults` are raised by seed, and `returned` is what the sweeper was given."""
+
+    def __init__(self, folder):
+        self.manifest, self.out, self.faults = folder / "train.csv", folder / "out", {}
+        (folder / "a.wav").write_bytes(b"sound")
+        self.manifest.write_text("path,text\na.wav,yes\n")
+
+    def job(self, config, directory):
+        self.ran.append((config.seed, directory.name))
+        if config.seed in self.faults:
+            raise self.faults[config.seed]
+        dev_wer = {"audio": 1 / config.seed} if config.seed else {}
+        write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": "audio"})
+        jobs.keep_config(config, directory / "train.yaml")
+        return dev_wer.get("audio", math.nan)
+
+    def __call__(self, seeds, *more):
+        self.ran, self.returned = [], []
+        overrides = ["-m", f"seed={seeds}", f"data.train={self.manifest}", f"output_dir={self.out}", *more]
+        with (
+            patch("hydra.experimental.callback.Callback.on_job_end", self.note),
+            patch("avsr_torch.evaluation.plots.Figure.savefig", autospec=True),
+        ):
+            try:
+                return jobs.launch("train", self.job, overrides)
+            except SystemExit as stop:
+                return stop.code
+
+    def note(self, config, job_return):
+        self.returned.append(job_return.return_value)
+
+    @property
+    def ranked(self):
+        return [row["job"] for row in rows(self.out / "report/sweep.csv")]
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path)
+
+
+def test_a_second_sweep_keeps_the_first_ones_jobs_and_ranks_only_its_own(study, capsys):
+    assert study("2,4") == 0
+    assert (study.ran, study.returned, study.ranked) == ([(2, "0"), (4, "1")], [0.5, 0.25], ["1", "0"])
+    assert "25.00%  seed=4" in capsys.readouterr().out
+    (study.out / "report/notes.png").touch()
+    assert study("5,4") == 0
+    assert (study.ran, study.returned, study.ranked) == ([(5, "2")], [0.2, 0.25], ["2", "1"])
+    assert read_json(study.out / "0/training.json")["dev_wer"] == {"audio": 0.5}
+    assert "earlier sweeps" in Page(study.out).text
+    kept = {"job-1-dev.csv", "job-2-dev.csv", "sweep.csv", "sweep.png", "report.html", "notes.png", ".files"}
+    assert {path.name for path in (study.out / "report").iterdir()} == kept
+
+
+def test_a_job_is_done_again_only_if_its_clips_changed_or_on_request(study):
+    study("2")
+    study.manifest.with_name("a.wav").write_bytes(b"other sound")
+    study("2")
+    assert study.ran == [(2, "1")]
+    study("2", "overwrite=true")
+    assert study.ran == [(2, "1")]
+
+
+def test_a_stopped_sweep_carries_on_in_the_same_folders(study):
+    study.faults = {4: SystemExit(143)}
+    assert study("2,4,5") == 143
+    study.faults = {}
+    assert study("2,4,5") == 0
+    assert (study.ran, study.returned) == ([(4, "1"), (5, "2")], [0.5, 0.25, 0.2])
+
+
+def test_failed_jobs_are_listed_and_lose_no_other(study):
+    study.faults = {1: InputError("<b>too short"), 3: RuntimeError("out of memory")}
+    message = study("1,2,3,4")
+    assert f"{study.out / '0'}: <b>too short" in message
+    assert f"{study.out / '2'}: RuntimeError: out of memory" in message
+    assert (study.returned, study.ranked) == ([math.inf, 0.5, math.inf, 0.25], ["3", "1"])
+    assert "<b>too short" in Page(study.out).text
+    assert study("5") == 0
+    assert study.ran == [(5, "0")]  # where the failed job had made nothing
+
+
+def test_a_job_with_nothing_held_out_fails_only_under_an_optimising_sweeper(study):
+    assert study("0") == 0
+    assert math.isnan(study.returned[0])
+    with patch.object(launchers, "optimises", return_value=True):
+        assert "give data.dev" in study("0")
+    assert study.returned == [math.inf]
+
+
+def test_an_output_dir_that_varies_or_cannot_be_written_is_refused(study):
+    assert "a sweep has one output_dir" in study("2,4", f"output_dir={study.out}/${{seed}}")
+    assert "can't write there" in study("2", f"output_dir={study.manifest}/out")
+
+
+def test_jobs_that_start_together_get_a_folder_each_and_a_jobs_nodes_share_theirs(tmp_path):
+    def folder(number):
+        return claim(tmp_path, tmp_path / "0", Job("the same settings", "now", number // 2, []))[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        folders = list(pool.map(folder, range(16)))
+    assert folders[::2] == folders[1::2]
+    assert len(set(folders)) == 8
+
+
+def test_a_workers_error_is_told_without_its_traceback():
+    def fail(_):
+        raise CacheError("cache: no room")
+
+    with pytest.raises(CacheError) as caught:
+        list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=fail))
+    assert jobs.explained(caught.value) == "cache: no room"
