@@ -1,0 +1,4 @@
+# A rank on each GPU, or on CPU cores where there is none.
+defaults: [default, _self_]
+
+devices: auto
