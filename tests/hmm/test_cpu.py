@@ -117,7 +117,7 @@ def refuse(locator):
 
 numba.core.caching._CacheLocator.ensure_cache_path = refuse
 from avsr_torch import hmm
-from tests.hmm.oracle import by_reference, by_reference, random_graph
+from tests.hmm.oracle import by_reference, random_graph
 
 torch.manual_seed(0)
 scores, graph = torch.randn(3, 20, 9), random_graph(37, 9, num_junctions=2, scattered=80, above=2)
@@ -132,6 +132,7 @@ def test_a_read_only_install_on_a_plain_processor_works_and_imports_no_compiler(
     command = [sys.executable, "-c", FRESH_PROCESS]
     run = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    assert run.stderr.count("Compiling avsr-torch's kernels") == 1
 
 
 def test_a_dense_graph_with_blocks_in_fours_twos_and_ones_matches_the_reference():

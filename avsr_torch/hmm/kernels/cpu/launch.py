@@ -12,10 +12,12 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core import event
 
 from avsr_torch.hmm.kernels import IMPORTING_PROCESS
 from avsr_torch.hmm.kernels.cpu import addresses
 from avsr_torch.hmm.kernels.cpu.simd import LANES
+from avsr_torch.hmm.kernels.notice import CompileNotice
 
 # Numba checks only the kernel's own file for changes, so the cache's names cover the files that it inlines too.
 _VERSION = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[:12]
@@ -28,6 +30,8 @@ _APART = 64  # vectors between workers: a page, or each one's prefetcher keeps t
 
 _pool_lock = threading.Lock()
 _kernel_addresses: dict[Hashable, int] = {}
+
+event.register("numba:compile", CompileNotice())
 
 
 def _jit(function: Callable, **options: Any) -> Any:
