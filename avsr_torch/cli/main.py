@@ -1,10 +1,13 @@
 """Runs a command. Each is imported only when it runs, so that `--help` needs no torch."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from avsr_torch.cli.arguments import make_parser
@@ -20,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("avsr_torch").setLevel(logging.INFO)
     try:
-        return import_module(f"avsr_torch.cli.{name}").run(**arguments)
+        load = _import_for_good if argv is None else import_module  # a caller's process is not ours to tune
+        return load(f"avsr_torch.cli.{name}").run(**arguments)
     except InputError as error:
         print(f"avsr {name}: {error}", file=sys.stderr)
         return 1
@@ -29,6 +33,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Import what will live as long as the process, which spends a third of a short run searching it for garbage."""
+    gc.disable()
+    module = import_module(name)
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
+    return module
 
 
 def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
