@@ -6,11 +6,13 @@ from typing import Any
 
 from avsr_torch.cli.loading import load_recognizer
 from avsr_torch.cli.writing import write_transcripts
-from avsr_torch.data.arrays import open_recording
-from avsr_torch.recognition.alignment import align
+from avsr_torch.errors import InputError
 
 
 def run(file: Path, words: list[str], form: str, out: Path | None, **model: Any) -> int:
+    try:
+        text = sys.stdin.buffer.read().decode() if words == ["-"] else " ".join(words)
+    except UnicodeDecodeError:
+        raise InputError("the text on standard input is not UTF-8; save it as that") from None
     recognizer = load_recognizer(**model)
-    text = sys.stdin.read() if words == ["-"] else " ".join(words)
-    return write_transcripts([file], lambda path: align(recognizer, open_recording(path), text, None), form, out)
+    return write_transcripts([file], lambda path: recognizer.align(path, text), form, out)

@@ -8,7 +8,6 @@ import torch
 from avsr_torch.cli.imports import locate
 from avsr_torch.errors import InputError
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.grammars import with_grammar
 
 
 def load_recognizer(
@@ -29,4 +28,4 @@ def load_recognizer(
         recognizer.default_fusion = fusion
     if threshold is not None:
         recognizer.threshold = threshold
-    return recognizer if grammar is None else with_grammar(recognizer, grammar)
+    return recognizer if grammar is None else recognizer.with_grammar(grammar)

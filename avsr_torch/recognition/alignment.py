@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from avsr_torch.recognition.recognizer import Recognizer
 
 _WINDOW_FRAMES, _WINDOW_WORDS = 40 * FRAME_RATE, 160
-_OTHER_SOUND = 10.0
+_OTHER_SOUND = 20.0  # nats a frame below the best state; at 5, pauses swallowed words of GRID's dev clips
 
 
 @torch.no_grad()
