@@ -41,16 +41,18 @@ def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Seque
     def task(config: DictConfig) -> float:
         logging.basicConfig(format="%(message)s")  # a launcher may have started another process
         logging.getLogger("avsr_torch").setLevel(logging.INFO)
+        settings: Any = HydraConfig.get()
         try:
-            if HydraConfig.get().mode == RunMode.MULTIRUN:
-                return Sweep().run(config, partial(work, config))
-            if launchers.runs_elsewhere(HydraConfig.get()):
+            if settings.mode == RunMode.MULTIRUN:
+                return Sweep().run(config, settings, partial(work, config))
+            if launchers.runs_elsewhere(settings):
                 raise InputError("add -m, even for one job: without it Hydra ignores the launcher, and would run here")
             return work(config, Path(str(config.output_dir)))
         except EXPECTED as error:
             # Hydra prints a traceback for any exception but this one.
             raise SystemExit(f"avsr {name}: {explained(error)}") from None
 
+    launchers.check_installed(overrides)
     launchers.register_resolvers()
     # Hydra reads the overrides from nowhere else.
     arguments = patch.object(sys, "argv", [f"avsr {name}", *with_quoted_paths(overrides)])

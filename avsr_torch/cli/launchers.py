@@ -1,41 +1,85 @@
-"""What Hydra's launchers and sweepers need from the `trainer` settings, and what becomes of a job that is killed."""
+"""What Hydra's launchers need from the `trainer` settings, and what they leave undone."""
 
 import math
 import os
+import re
+import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from hydra.conf import HydraConf
 from hydra.core.utils import JobReturn, JobStatus
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
+from avsr_torch.errors import InputError
+
+_SUBMITIT = re.compile(r"\+*hydra/launcher=(?:submitit_)?(local|slurm)")
 _LAST_LINES = 3
 
 
-def optimises(hydra: HydraConf) -> bool:
+def check_installed(overrides: Sequence[str]) -> None:
+    """Hydra would only say that it finds no such config."""
+    for chosen in filter(None, map(_SUBMITIT.fullmatch, overrides)):
+        if find_spec("hydra_plugins") is None or find_spec("hydra_plugins.hydra_submitit_launcher") is None:
+            raise InputError(f"{chosen[0]} needs the `cluster` extra: in a clone, pip install '.[cluster]'")
+        if chosen[1] == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
+            raise InputError(f"{chosen[0]} finds no sbatch or srun: run this on a cluster's login node")
+
+
+def optimises(hydra: DictConfig) -> bool:
     return not hydra.sweeper._target_.endswith(".BasicSweeper")
 
 
-def runs_elsewhere(hydra: HydraConf) -> bool:
+def runs_elsewhere(hydra: DictConfig) -> bool:
     return not hydra.launcher._target_.endswith(".BasicLauncher")
 
 
-def is_first_node() -> bool:
-    return os.environ.get("SLURM_PROCID", "0") == "0"
+def is_first_task() -> bool:
+    return os.environ.get("SUBMITIT_LOCAL_GLOBALID", os.environ.get("SLURM_PROCID", "0")) == "0"
+
+
+def is_one_of_several_tasks() -> bool:
+    """Whether `srun` or `torchrun` has started this command more than once."""
+    return any(os.environ.get(name, "1") != "1" for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"))
+
+
+def share_machine(hydra: DictConfig) -> dict[str, str | None]:
+    """Keeps the local launcher from starting more jobs than there are cores. Returns the jobs' environment.
+
+    Left alone, it gives every job a thread for each core, and hides the GPUs.
+    """
+    if not hydra.launcher._target_.endswith(".LocalLauncher"):
+        return {}
+    threads = hydra.launcher.cpus_per_task or 1
+    if not optimises(hydra) and hydra.sweeper.max_batch_size is None:
+        with read_write(hydra):
+            hydra.sweeper.max_batch_size = max(torch.get_num_threads() // (threads * hydra.launcher.tasks_per_node), 1)
+    environment: dict[str, str | None] = {"OMP_NUM_THREADS": str(threads)}
+    if hydra.launcher.gpus_per_node is None:
+        environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return environment
+
+
+def adopt(environment: dict[str, str | None]) -> None:
+    """In a job's own process, take on what `share_machine` returned."""
+    for name, value in environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    if threads := environment.get("OMP_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
 
 
 def register_resolvers() -> None:
     """For `conf/hydra/launcher/`."""
     resolvers: dict[str, Callable[..., Any]] = {
-        "avsr.count": _count,
         "avsr.cores": lambda each, devices: each * _count(devices),
         "avsr.slurm_gpus": lambda accelerator, devices: _count(devices) if _slurm_gpus(accelerator) else None,
-        "avsr.local_gpus": torch.cuda.device_count,
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
@@ -43,8 +87,6 @@ def register_resolvers() -> None:
 
 def _count(devices: Any) -> int:
     """Where the settings say to use whatever there is, one is asked for."""
-    if OmegaConf.is_list(devices):
-        return len(devices)
     return devices if isinstance(devices, int) and devices > 0 else 1
 
 
@@ -68,8 +110,7 @@ def outliving_jobs(on_death: Callable[[str], None]) -> Iterator[None]:
         try:
             return waited(job)
         except UncompletedJobError:
-            last = (job.task(0) if job.num_tasks > 1 else job).stderr() or ""
-            lines = "".join(f"\n    {line}" for line in last.splitlines()[-_LAST_LINES:])
+            lines = "".join(f"\n    {line}" for line in (job.stderr() or "").splitlines()[-_LAST_LINES:])
             on_death(f"job {job.job_id} was killed or crashed; its logs are in {job.paths.folder}{lines}")
             return [JobReturn(status=JobStatus.COMPLETED, _return_value=math.inf)]
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.singleton import Singleton
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
 from avsr_torch.cli import datasets, jobs, launchers, report
 from avsr_torch.data.cache import content_digest, file_digest
@@ -33,40 +33,33 @@ class Sweep(Callback, metaclass=Singleton):
         self.directory = Path(os.path.abspath(str(config.hydra.sweep.dir)))  # noqa: PTH100  # as Hydra does
         self.deaths: list[str] = []
         try:
+            if launchers.is_one_of_several_tasks():
+                raise InputError("each task would run the whole sweep: start it once, with hydra/launcher=slurm")
             jobs.check_writable(self.directory)
-        except InputError as error:
-            raise SystemExit(f"{self.command}: {error}") from None
+            self.environment = launchers.share_machine(config.hydra)
+        except (InputError, OmegaConfBaseException) as error:
+            raise SystemExit(f"{self.command}: {error}") from None  # of any other exception, Hydra only warns
 
-    def run(self, config: DictConfig, work: Callable[[Path], float]) -> float:
+    def run(self, config: DictConfig, hydra: DictConfig, work: Callable[[Path], float]) -> float:
         """One job's error rate. To an optimising sweeper, a job that failed is infinitely bad."""
-        hydra = HydraConfig.get()
+        launchers.adopt(self.environment)
+        proposed, first = Path(hydra.runtime.output_dir), launchers.is_first_task()
+        if not proposed.is_relative_to(self.directory):
+            raise InputError("a sweep has one output_dir, in which each job gets a folder")
         identity = _identity(config) or f"{self.began} {hydra.job.num}"
         job = Job(identity, self.began, hydra.job.num, list(hydra.overrides.task))
-        proposed = Path(hydra.runtime.output_dir)
-        folder, job = claim(self.directory, proposed, job)
-        if job.finished and config.get("overwrite") is not True:
-            log.info("Job %s was finished before", folder)
-        else:
-            log.info("Job %s", folder)
-            if "overwrite" in config and (folder / "model").exists():  # its own, saved just before it was stopped
-                config.overwrite = True
-            try:
-                if not proposed.is_relative_to(self.directory):
-                    raise InputError("a sweep has one output_dir, in which each job gets a folder")
-                wer = work(folder)
-                job = replace(job, finished=True, wer=None if math.isnan(wer) else wer, error=None)
-            except Exception as error:
-                job = replace(job, finished=False, wer=None, error=jobs.explained(error))
-                log.error("Job %s failed: %s", folder, job.error, exc_info=not isinstance(error, jobs.EXPECTED))
-        if job.finished and job.wer is None and launchers.optimises(hydra):
-            job = replace(job, error="no clip could be held out, so there is no error rate to optimise: give data.dev")
-        if launchers.is_first_node():
-            job.write(folder)
+        with claim(self.directory, proposed, job, first) as (folder, job):
+            if job.finished and config.get("overwrite") is not True:
+                log.info("Job %s was finished before", folder)
+            else:
+                job = _attempt(job, config, folder, work)
+            if job.finished and job.wer is None and launchers.optimises(hydra):
+                job = replace(job, error="no clip could be held out, so there is nothing to optimise: give data.dev")
+            if first:
+                job.write(folder)
         return math.inf if job.error else math.nan if job.wer is None else job.wer
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        if not launchers.is_first_node():
-            return
         own = {folder: job for folder, job in jobs_in(self.directory).items() if job.sweep == self.began}
         problems = [f"{folder}: {job.error}" for folder, job in own.items() if job.error] + self.deaths
         if any(job.finished for job in own.values()):
@@ -77,6 +70,18 @@ class Sweep(Callback, metaclass=Singleton):
         if problems:
             heading = f"{self.command}: not all of the sweep was done. The same command keeps the finished jobs."
             raise SystemExit("\n  ".join([heading, *problems]))
+
+
+def _attempt(job: Job, config: DictConfig, folder: Path, work: Callable[[Path], float]) -> Job:
+    log.info("Job %s: %s", folder, " ".join(job.overrides))
+    if "overwrite" in config and (folder / "model").exists():  # its own, saved just before it was stopped
+        config.overwrite = True
+    try:
+        wer = work(folder)
+    except Exception as error:
+        log.error("Job %s failed: %s", folder, jobs.explained(error), exc_info=not isinstance(error, jobs.EXPECTED))
+        return replace(job, finished=False, wer=None, error=jobs.explained(error))
+    return replace(job, finished=True, wer=None if math.isnan(wer) else wer)
 
 
 def _identity(config: DictConfig) -> str | None:

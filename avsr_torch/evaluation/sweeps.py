@@ -1,16 +1,21 @@
 """Gives each job of a sweep a folder of its own, and keeps its outcome there in `job.json`."""
 
-from contextlib import suppress
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.results import read_json, write_json
 
-RECORD = "job.json"
+log = logging.getLogger(__name__)
+
+RECORD, _LOCKS = "job.json", ".locks"
 BESIDE_RESULTS = ("output_dir", "overwrite", "cache_dir")  # settings that change no result
 
 
@@ -23,6 +28,10 @@ class Job:
     finished: bool = False
     wer: float | None = None
     error: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{re.sub('[^0-9]', '', self.sweep)}-{self.number}"
 
     def write(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))
@@ -41,26 +50,53 @@ def natural(folder: Path) -> tuple[int, str]:
     return len(folder.name), folder.name
 
 
-def claim(directory: Path, proposed: Path, job: Job) -> tuple[Path, Job]:
+@contextmanager
+def claim(directory: Path, proposed: Path, job: Job, first_task: bool = True) -> Iterator[tuple[Path, Job]]:
     """The folder where an earlier sweep began this job, or else a free one, with the job as far as it has got.
 
-    Every node of a job, and a job that is requeued, gets the same answer.
+    Every task of a job, and a job that is requeued, gets the same answer. If another sweep is running the same job,
+    this waits for it.
     """
-    with FileLock(directory / ".lock"):
-        jobs = jobs_in(directory)
-        same = {folder: each for folder, each in jobs.items() if each.identity == job.identity}
-        if own := [folder for folder, each in same.items() if (each.sweep, each.number) == (job.sweep, job.number)]:
-            folder, job = own[0], same[own[0]]
-        else:
-            if earlier := [folder for folder, each in same.items() if each.sweep != job.sweep]:
-                folder = earlier[0]
-                job = replace(job, finished=same[folder].finished, wer=same[folder].wer)
-            else:
-                folder = _free(directory, proposed, {f for f, each in jobs.items() if _is_spent(f, each, job.sweep)})
-            job.write(folder)
-        with suppress(OSError):
-            proposed.rmdir()  # Hydra made it, and it is still empty if the job went elsewhere
-    return folder, job
+    (directory / _LOCKS).mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        while True:
+            with FileLock(directory / _LOCKS / "folders"):
+                folder, before = _place(directory, proposed, job)
+                if before is None or before.key == job.key or not _is_running(directory, before):
+                    if before is not None and before.finished:
+                        job = replace(job, identity=before.identity, finished=True, wer=before.wer)
+                    if first_task:
+                        held.enter_context(_lock(directory, job))
+                    job.write(folder)
+                    with suppress(OSError):
+                        proposed.rmdir()  # Hydra made it, and it is still empty if the job went elsewhere
+                    break
+            log.info("Waiting for %s, where another sweep is running the same job", folder)
+            with _lock(directory, before):
+                pass
+        yield folder, job
+
+
+def _place(directory: Path, proposed: Path, job: Job) -> tuple[Path, Job | None]:
+    """The job's folder, and its record there if it was begun before."""
+    jobs = jobs_in(directory)
+    own = [folder for folder, each in jobs.items() if each.key == job.key]
+    earlier = [folder for folder, each in jobs.items() if each.identity == job.identity and each.sweep != job.sweep]
+    if begun := own or earlier:
+        return begun[0], jobs[begun[0]]
+    return _free(directory, proposed, {f for f, each in jobs.items() if _is_spent(f, each, job.sweep)}), None
+
+
+def _lock(directory: Path, job: Job) -> FileLock:
+    return FileLock(directory / _LOCKS / job.key)
+
+
+def _is_running(directory: Path, job: Job) -> bool:
+    try:
+        with _lock(directory, job).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def _is_spent(folder: Path, job: Job, sweep: str) -> bool:

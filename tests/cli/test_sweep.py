@@ -2,6 +2,8 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
 from unittest.mock import patch
 
 import pytest
@@ -10,6 +12,7 @@ import torch
 from avsr_torch.cli import jobs, launchers
 from avsr_torch.data.cache import CacheError
 from avsr_torch.errors import InputError
+from avsr_torch.evaluation import sweeps
 from avsr_torch.evaluation.results import read_json, write_json
 from avsr_torch.evaluation.sweeps import Job, claim
 from tests.evaluation.reports import Page, rows
@@ -111,14 +114,34 @@ def test_an_output_dir_that_varies_or_cannot_be_written_is_refused(study):
     assert "can't write there" in study("2", f"output_dir={study.manifest}/out")
 
 
-def test_jobs_that_start_together_get_a_folder_each_and_a_jobs_nodes_share_theirs(tmp_path):
+def test_jobs_that_start_together_get_a_folder_each_and_a_jobs_tasks_share_theirs(tmp_path):
     def folder(number):
-        return claim(tmp_path, tmp_path / "0", Job("the same settings", "now", number // 2, []))[0]
+        with claim(tmp_path, tmp_path / "0", Job("same", "2026", number // 2, []), number % 2 == 0) as (claimed, _):
+            return claimed
 
     with ThreadPoolExecutor(8) as pool:
         folders = list(pool.map(folder, range(16)))
     assert folders[::2] == folders[1::2]
     assert len(set(folders)) == 8
+
+
+def test_a_job_that_another_sweep_is_running_is_waited_for_and_not_done_twice(tmp_path):
+    def again():
+        with claim(tmp_path, tmp_path / "0", Job("same", "2027", 0, [])) as (folder, job):
+            return folder.name, job.finished, job.wer
+
+    waiting = Event()
+    with ThreadPoolExecutor(1) as pool, patch.object(sweeps.log, "info", lambda *_: waiting.set()):
+        with claim(tmp_path, tmp_path / "0", Job("same", "2026", 0, [])) as (folder, job):
+            second = pool.submit(again)
+            assert waiting.wait(60)
+            replace(job, finished=True, wer=0.5).write(folder)
+        assert second.result() == ("0", True, 0.5)
+
+
+def test_a_sweep_that_srun_starts_twice_is_refused(study, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    assert "each task would run the whole sweep" in study("2")
 
 
 def test_a_workers_error_is_told_without_its_traceback():

@@ -1,7 +1,6 @@
-# A process for each job of a sweep, all at once. Needs avsr-torch[cluster].
-# On its own, submitit_local hides every GPU and interrupts a job each hour.
+# A process for each job of a sweep, as many at once as fit the cores. Needs the `cluster` extra.
 defaults:
   - submitit_local
 
-gpus_per_node: ${avsr.local_gpus:}
-timeout_min: 525600
+cpus_per_task: ${avsr.cores:1,${trainer.devices}}
+timeout_min: 525600 # on its own, it interrupts a job each hour

@@ -1,9 +1,9 @@
-# A Slurm job for each job of a sweep, of the size that `trainer` asks for. Needs avsr-torch[cluster].
+# A Slurm job for each job of a sweep, of the size that `trainer` asks for. Needs the `cluster` extra.
 defaults:
   - submitit_slurm
 
 name: avsr-${hydra.job.config_name}
-nodes: ${avsr.count:${trainer.num_nodes}}
+nodes: ${trainer.num_nodes}
 tasks_per_node: 1 # which starts a rank for each of its node's devices
 gpus_per_node: ${avsr.slurm_gpus:${trainer.accelerator},${trainer.devices}}
 cpus_per_task: ${avsr.cores:4,${trainer.devices}}
