@@ -1,12 +1,16 @@
 """A batch of clips' features, on one clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from avsr_torch.errors import InputError
 from avsr_torch.features.signal import Signal
+
+if TYPE_CHECKING:
+    from avsr_torch.recognition.recognizer import Recognizer
 
 _CODEC_PADDING = 25  # frames of digital silence that an encoder may add to whole sound
 
@@ -36,9 +40,25 @@ class Observations(NamedTuple):
         return Observations(features, valid, self.lengths.to(device))
 
 
+def streams_for(model: "Recognizer", fusion: str | None) -> dict[str, Any]:
+    """The streams whose features `fusion` reads."""
+    return {name: model.streams[name] for name in model.scorer.parts(model.fusion(fusion).streams)}
+
+
+def lacking(model: "Recognizer", fusion: str | None, name: object) -> InputError:
+    """The error for a recording that has none of those."""
+    sources = [stream.source for stream in streams_for(model, fusion).values()]
+    media = " or ".join(sorted({getattr(source, "stream", source.medium) for source in sources}))
+    return InputError(f"{name}: has no {media}, which fusion {fusion or model.default_fusion!r} needs")
+
+
 def describe_gap(source: Any, signal: Signal) -> str | None:
     """What a clip lacks of one stream, for its user to read, or None."""
-    frames, missing = len(signal.valid), int((~signal.valid).sum())
+    return describe_lack(source, len(signal.valid), int((~signal.valid).sum()))
+
+
+def describe_lack(source: Any, frames: int, missing: int) -> str | None:
+    """The same, from the number of the stream's frames and of those that are invalid."""
     if frames == 0:
         return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"
     if missing == frames or missing > (_CODEC_PADDING if source.medium == "audio" else 0):

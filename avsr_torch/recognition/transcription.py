@@ -1,5 +1,7 @@
 """From a recording to its transcript."""
 
+from dataclasses import replace
+from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,7 +10,10 @@ from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE
-from avsr_torch.recognition.observations import Observations, describe_gap
+from avsr_torch.recognition.cutting import LONGEST, Event
+from avsr_torch.recognition.observations import Observations, describe_gap, lacking, streams_for
+from avsr_torch.recognition.pacing import Pacer, media_of, obstacle
+from avsr_torch.recognition.scoring import Scores
 from avsr_torch.recognition.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -19,27 +24,61 @@ def observe(
     model: "Recognizer", recording: Recording | ArrayRecording, fusion: str | None
 ) -> tuple[Observations, tuple[str, ...]]:
     """A whole recording's features for `fusion`, as a batch of one, and warnings of what it lacks."""
-    path = recording.clip.path
-    streams = {name: model.streams[name] for name in model.scorer.parts(model.fusion(fusion).streams)}
+    _refuse_photograph(recording)
+    path, streams = recording.clip.path, streams_for(model, fusion)
     measured = {name: stream.source(recording).to(model.device) for name, stream in streams.items()}
     gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]
     if not any(len(signal.valid) for signal in measured.values()):
-        sources = [stream.source for stream in streams.values()]
-        media = " or ".join(sorted({getattr(source, "stream", source.medium) for source in sources}))
-        raise InputError(f"{path}: has no {media}, which fusion {fusion or model.default_fusion!r} needs")
+        raise lacking(model, fusion, path)
     observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
     return observations, (*recording.warnings, *dict.fromkeys(gaps))
 
 
 def transcribe(model: "Recognizer", recording: Recording | ArrayRecording, fusion: str | None) -> Transcript:
     """See `Recognizer.transcribe`."""
-    chosen = model.fusion(fusion)
     with torch.autocast(model.device.type, enabled=False):
+        if isinstance(recording, Recording) and not obstacle(model, fusion):
+            return _in_pieces(model, recording, fusion)
         observations, warnings = observe(model, recording, fusion)
-        if not any(valid.any() for valid in observations.valid.values()):
-            return Transcript((), warnings)
-        words = model.recognise(model.scorer(observations, chosen.streams), chosen)
+        scores = model.scorer(observations, model.fusion(fusion).streams)
+        return replace(_one_utterance(model, scores, fusion, recording.clip.path), warnings=warnings)
+
+
+def _in_pieces(model: "Recognizer", recording: Recording, fusion: str | None) -> Transcript:
+    """A short recording is one utterance unless several are found in it. A long one is never in memory as a whole."""
+    _refuse_photograph(recording)
+    path, chosen = recording.clip.path, model.fusion(fusion)
+    pacer = Pacer(model, fusion, media_of(recording.has_audio, recording.has_video), live=False, name=path)
+    tape = pacer.tape
+    events = [event for piece in recording.pieces(tape.rate, tape.sees) for event in pacer.feed(piece)]
+    events += pacer.drain()
+    if not (frames := max(tape.end, pacer.now)):
+        raise lacking(model, fusion, path)
+    if frames > LONGEST:
+        transcript = _joined(events + pacer.finish(), frames)
+    else:
+        scores = model.scorer(tape.observe(0, frames), chosen.streams)
+        transcript = _joined(pacer.finish() if pacer.cutter.holds_several(scores) else [], frames)
+        if len(transcript.utterances) < 2:
+            transcript = _one_utterance(model, scores, fusion, path)
+    return replace(transcript, warnings=(*recording.warnings, *(f"{path}: {lack}" for lack in tape.close())))
+
+
+def _one_utterance(model: "Recognizer", scores: Scores, fusion: str | None, path: object) -> Transcript:
+    chosen, seconds = model.fusion(fusion), int(scores.lengths[0]) / FRAME_RATE
+    words = model.recognise(scores, chosen) if chosen.informed(scores).any() else ()
     if words is None:
-        seconds = int(observations.lengths[0]) / FRAME_RATE
-        raise InputError(f"{recording.clip.path}: no sentence of the grammar fits into its {seconds:.2f} s")
-    return Transcript(words, warnings)
+        raise InputError(f"{path}: no sentence of the grammar fits into its {seconds:.2f} s")
+    return Transcript(words, duration=seconds)
+
+
+def _joined(events: list[Event], frames: int) -> Transcript:
+    said = [event.words for event in events if event.final and event.words]
+    ends = tuple(accumulate(map(len, said))) if len(said) > 1 else ()
+    return Transcript(tuple(chain(*said)), duration=frames / FRAME_RATE, ends=ends)
+
+
+def _refuse_photograph(recording: Recording | ArrayRecording) -> None:
+    if recording.is_photograph:
+        advice = "speech needs sound or video, and `avsr inspect` shows what is seen in it"
+        raise InputError(f"{recording.clip.path}: is a photograph; {advice}")
