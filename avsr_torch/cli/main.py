@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
+from io import TextIOWrapper
 from typing import Any
 
 from avsr_torch.cli.arguments import make_parser
@@ -23,8 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("avsr_torch").setLevel(logging.INFO)
     try:
-        load = _import_for_good if argv is None else import_module  # a caller's process is not ours to tune
-        return load(f"avsr_torch.cli.{name}").run(**arguments)
+        if argv is None:  # a caller's process is not ours to set up
+            _set_up_process(f"avsr_torch.cli.{name}")
+        return import_module(f"avsr_torch.cli.{name}").run(**arguments)
     except InputError as error:
         print(f"avsr {name}: {error}", file=sys.stderr)
         return 1
@@ -35,14 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
 
 
-def _import_for_good(name: str) -> ModuleType:
-    """Import what will live as long as the process, which spends a third of a short run searching it for garbage."""
+def _set_up_process(module: str) -> None:
+    # Results are UTF-8 in any locale, and a file's name goes out as the bytes that came in.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Modules live as long as the process, which would spend a third of a short run searching them for garbage.
     gc.disable()
-    module = import_module(name)
+    import_module(module)
     gc.freeze()
     gc.enable()
     atexit.register(gc.freeze)
-    return module
 
 
 def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:

@@ -62,7 +62,11 @@ def _ctm_names(places: Sequence[Path]) -> list[str]:
 def _create(target: Path, content: str) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("x", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(content)
+        target.touch(exist_ok=False)
+        try:
+            target.write_text(content, encoding="utf-8", errors="surrogateescape")
+        except BaseException:
+            target.unlink()  # half a file would pass for a finished one, and block the next run
+            raise
     except OSError as error:
         raise InputError(f"{target}: can't write there ({error.strerror})") from None

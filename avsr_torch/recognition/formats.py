@@ -6,9 +6,8 @@ import html
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from avsr_torch.recognition.transcript import Transcript, Word
@@ -34,7 +33,11 @@ def _text(transcript: Transcript, path: str) -> str:
 
 
 def _json(transcript: Transcript, path: str) -> str:
-    record = {"path": path, "text": transcript.text, "words": [asdict(word) for word in transcript.words]}
+    record: dict[str, Any] = {"path": path, "text": transcript.text, "words": [vars(word) for word in transcript.words]}
+    if len(utterances := transcript.utterances) > 1:
+        record["utterances"] = [
+            {"text": _line(each), "start": each[0].start, "end": each[-1].end} for each in utterances
+        ]
     return json.dumps(record | ({"warnings": transcript.warnings} if transcript.warnings else {})) + "\n"
 
 

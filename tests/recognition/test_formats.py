@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import srt
 import textgrid
@@ -83,12 +84,21 @@ def test_json_is_one_line_that_holds_the_words(transcript):
     assert json.loads(line) == {"path": 'a "b"\n.mp4', "text": transcript.text, "words": words}
 
 
+def test_json_tells_several_utterances_apart():
+    record = json.loads(Transcript(spoken("lights on stop", step=0.5), ends=(2, 3)).format("json"))
+    assert record["utterances"] == [
+        {"text": "lights on", "start": 0, "end": 1},
+        {"text": "stop", "start": 1, "end": 1.5},
+    ]
+
+
 @given(transcript=transcripts())
 def test_ctm_has_six_fields_whatever_the_path(transcript):
-    rows = [line.split() for line in transcript.format("ctm", "my clips/;;Zoë's take\t2.1.mp4").splitlines()]
+    lines = transcript.format("ctm", "my clips/;;Zoë's take\t2.1.mp4").splitlines()
+    rows = np.loadtxt(lines, "U99,U1,f8,f8,U99,f8", comments=";;", ndmin=1) if lines else []
     for (name, channel, start, duration, text, confidence), word in zip(rows, transcript.words, strict=True):
         assert (name, channel, text) == ("__Zoë_s_take_2_1", "1", word.word)
-        numbers = float(start), float(start) + float(duration), float(confidence)
+        numbers = start, start + duration, confidence
         assert numbers == pytest.approx((word.start, word.end, word.confidence), abs=1e-4)
 
 

@@ -1,0 +1,77 @@
+from itertools import pairwise
+
+import pytest
+import torch
+
+from avsr_torch import Recognizer
+from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.media import Recording, write_media
+from avsr_torch.errors import InputError
+from avsr_torch.recognition import alignment
+
+RATE = 16_000
+
+
+@pytest.fixture(scope="module")
+def recognizer(synthetic_run):
+    return Recognizer.load(synthetic_run / "model")
+
+
+def edges(words, offset=0.0):
+    return [time + offset for word in words for time in (word.start, word.end)]
+
+
+@pytest.mark.parametrize("fusion", [None, "video", "async"])
+def test_the_right_text_gets_the_times_that_recognition_gives(recognizer, synthetic, fusion):
+    said = read_manifest(synthetic.train)[0]
+    aligned = recognizer.align(said.clip, f"“{said.text.title().replace(' ', ', ')}!”", fusion)
+    assert aligned.text == said.text
+    assert edges(aligned.words) == pytest.approx(edges(recognizer.transcribe(said.clip, fusion).words), abs=0.021)
+    assert aligned.duration == pytest.approx(Recording(said.clip).duration, abs=0.05)
+
+
+def test_a_wrong_word_is_placed_with_little_confidence(recognizer, synthetic):
+    said = next(each for each in read_manifest(synthetic.train) if "fish" in each.text)
+    verb, food, *_ = recognizer.align(said.clip, said.text.replace("fish", "pies")).words
+    assert food.word == "pies" and food.confidence < 0.5 < verb.confidence
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("...", "has no words"), ("bake zoë's pies", "not trained on \"zoë's\"; it knows 'bake'"), ("now " * 99, "needs")],
+)
+def test_a_text_that_cannot_be_there_is_refused(recognizer, synthetic, text, message):
+    clip = read_manifest(synthetic.train)[0].clip
+    with pytest.raises(InputError, match=f"{clip.path.name}.*{message}"):
+        recognizer.align(clip, text)
+
+
+@pytest.fixture(scope="module")
+def speech(synthetic, tmp_path_factory):
+    """Sixteen clips' sound as one file, with a muted stretch: its path, and each clip's text, start and end."""
+    said = read_manifest(synthetic.train)[:16]
+    sounds = [Recording(each.clip).sound(RATE) for each in said]
+    sounds[8] = torch.cat([sounds[8], torch.zeros(12 * RATE)])
+    path = tmp_path_factory.mktemp("speech") / "speech.mkv"
+    write_media(path, None, 25, torch.cat(sounds), RATE)
+    times = torch.tensor([0, *map(len, sounds)]).cumsum(0) / RATE
+    return path, [(each.text, *span) for each, span in zip(said, pairwise(times.tolist()), strict=True)]
+
+
+@pytest.mark.parametrize("window_words", [8, 160])
+def test_a_long_recording_gets_the_same_times_in_windows(recognizer, speech, monkeypatch, window_words):
+    path, clips = speech
+    text = "\n".join(text for text, *_ in clips)
+    whole = recognizer.align(path, text)
+    spans = [span for text, *span in clips for _ in text.split()]
+    assert all(start < word.start < word.end < end for word, (start, end) in zip(whole.words, spans, strict=True))
+    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 600)
+    monkeypatch.setattr(alignment, "_WINDOW_WORDS", window_words)
+    assert edges(recognizer.align(path, text).words) == pytest.approx(edges(whole.words), abs=0.051)
+
+
+def test_a_text_that_goes_on_after_a_long_recording_is_refused(recognizer, speech, monkeypatch):
+    path, clips = speech
+    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 600)
+    with pytest.raises(InputError, match="the text does not match the recording"):
+        recognizer.align(path, " ".join(text for text, *_ in clips * 3))
