@@ -20,9 +20,9 @@ defaults:
   - override hydra/hydra_logging: none
 
 data:
-  train: ??? # a manifest
-  dev: null # a manifest; null holds out a part of train
-  test: null # a manifest to test and report on after training
+  train: ??? # a manifest or a folder
+  dev: null # a manifest or a folder; null holds out a part of train
+  test: null # a manifest or a folder to test and report on after training
 grammar: null # JSGF, or a word or phrase a line; null derives one from the transcripts
 output_dir: run
 overwrite: false # whether a finished model in output_dir may be replaced

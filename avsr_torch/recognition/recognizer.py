@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from avsr_torch.data.arrays import Arrays, open_recording
 from avsr_torch.data.media import Clip
+from avsr_torch.data.tensors import Values
 from avsr_torch.errors import InputError
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM
@@ -18,6 +19,7 @@ from avsr_torch.recognition import storage
 from avsr_torch.recognition.alignment import align
 from avsr_torch.recognition.decoding import Fusion, Networks, best_words, timed_words
 from avsr_torch.recognition.grammars import with_grammar
+from avsr_torch.recognition.listening import Listener
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scorer, Scores
 from avsr_torch.recognition.transcript import Transcript, Word
@@ -118,15 +120,30 @@ class Recognizer(nn.Module):
         return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
 
     @torch.no_grad()
-    def transcribe(self, clip: str | PathLike[str] | Clip | Arrays, fusion: str | None = None) -> Transcript:
+    def transcribe(
+        self,
+        clip: str | PathLike[str] | Clip | Arrays | Values | None = None,
+        fusion: str | None = None,
+        *,
+        audio: Values | None = None,
+        sample_rate: float | None = None,
+        video: Values | None = None,
+        fps: float | None = None,
+    ) -> Transcript:
         """Recognise a media file. Where a stream is missing or fails, the others carry on and `warnings` says so.
 
+        Tensors or arrays may take the file's place: `audio` at `sample_rate`, `video` at `fps`, or both.
         A model of features that were computed elsewhere takes `{stream: array or .npy file}`, or a manifest's clip.
 
         Raises:
             InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
         """
-        return transcribe(self, open_recording(clip), fusion)
+        recording = open_recording(clip, audio=audio, sample_rate=sample_rate, video=video, fps=fps)
+        return transcribe(self, recording, fusion)
+
+    def listen(self, sample_rate: float | None = None, fps: float | None = None, fusion: str | None = None) -> Listener:
+        """Begin a live stream of sound at `sample_rate`, of pictures at `fps`, or of both. See `Listener`."""
+        return Listener(self, sample_rate, fps, fusion)
 
     def align(self, clip: str | PathLike[str] | Clip | Arrays, text: str, fusion: str | None = None) -> Transcript:
         """The times of the words of `text`, which are known to be in the clip. Grammar and threshold play no part."""

@@ -14,7 +14,7 @@ from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.data.media import Recording
 from avsr_torch.emissions import GaussianMixture
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ConcatenatedStream, SingleStream
 from avsr_torch.language import Grammar
@@ -81,7 +81,7 @@ class Recipe:
         grammar = self.grammar or selection.default_grammar([*examples, *dev][:: len(self.versions)])
         first_words = self.settings.first_words(grammar.vocabulary)
         # Mistakes in the settings or the text show before minutes are spent on decoding.
-        possible = [*self._untrained(self.streams, grammar).fusions, *(LATER_FUSIONS if len(self.streams) > 1 else ())]
+        possible = self.possible_fusions()
         if self.fusion not in (None, *possible):
             raise InputError(f"there is no fusion {self.fusion!r} for these streams; choose from {', '.join(possible)}")
         selection.sound_clips(examples, grammar, first_words)
@@ -93,7 +93,7 @@ class Recipe:
         examples, skipped = selection.sound_clips(measured[: len(examples)], grammar, first_words)
         dev, dev_skipped = selection.sound_clips(measured[len(measured) - len(dev) :], grammar, first_words)
         if warnings := [warning for example in [*examples, *dev] for warning in example.warnings]:
-            log.warning(selection.listing("Used as far as they go", warnings))
+            log.warning(listing("Used as far as they go", warnings))
         model = self._untrained(self._present(examples), selection.spoken_part(grammar, examples))
         held_out = not dev
         if held_out:
@@ -128,6 +128,11 @@ class Recipe:
                 gmm.reestimate_jointly("with the held-out clips", self.settings.iterations, kept)
         skipped += filter(None, (selection.fault(example, grammar, model.words) for example in examples))
         return Trained(model.eval(), dev_wer, skipped + dev_skipped)
+
+    def possible_fusions(self) -> list[str]:
+        """The names of the fusions that the trained model may have."""
+        first = self._untrained(self.streams, Grammar.word_loop(["any"])).fusions
+        return [*first, *(LATER_FUSIONS if len(self.streams) > 1 else ())]
 
     def _present(self, examples: Sequence[Example]) -> dict[str, Stream]:
         """The streams that enough clips have to train on."""
@@ -181,5 +186,5 @@ def media_of(utterances: Sequence[Utterance]) -> set[str]:
         else:
             media |= {name for name, has in (("audio", recording.has_audio), ("video", recording.has_video)) if has}
     if not media:
-        raise InputError(selection.listing("None of the clips that were tried can be read", errors))
+        raise InputError(listing("None of the clips that were tried can be read", errors))
     return media
