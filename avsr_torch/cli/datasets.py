@@ -21,17 +21,21 @@ log = logging.getLogger(__name__)
 _GRID_CUTS = (35 / 45, 38 / 45)  # where each speaker's training and dev clips end
 
 
-def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test")) -> Fold:
-    """The clips of those `parts` that are given. A few training and dev clips may be missing, but no test clip."""
+def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test"), lenient: bool = False) -> Fold:
+    """The clips of those `parts` that are given.
+
+    Unless `lenient`, only a few training and dev clips may be missing, and no test clip: that would change the WER.
+    """
     found = _grid_splits(data) if "root" in data else {}
     skipped: list[str] = []
     for part in parts:
         if data.get(part) is not None:
             lost: list[str] = []
-            found[part] = read_corpus(str(data[part]), None if part == "test" else lost)
-            check_share(lost, len(lost) + len(found[part]))
+            found[part] = read_corpus(str(data[part]), None if part == "test" and not lenient else lost)
+            if not lenient:
+                check_share(lost, len(lost) + len(found[part]))
             skipped += lost
-    if skipped:
+    if skipped and not lenient:
         log.warning(listing(f"Going on without {len(skipped)} of the clips", skipped))
     chosen = {part: _of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
     if cuts_words(data):

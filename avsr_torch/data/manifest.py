@@ -38,6 +38,10 @@ class Utterance:
     speaker: str | None
     origin: str
 
+    def cite(self, message: str) -> str:
+        """A message that names the clip's file, with the origin where that says more."""
+        return message if self.origin in message else f"{message} ({self.origin})"
+
 
 def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
     """Read a CSV file with columns `path` and `text`, and optionally `speaker`, `start`, `end` and `audio`.

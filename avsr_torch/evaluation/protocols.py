@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from avsr_torch.data.cache import content_digest, file_digest
+from avsr_torch.data.cache import content_digest
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError, listing
+from avsr_torch.evaluation.duplicates import overlaps
 from avsr_torch.language import split_words
 
 log = logging.getLogger(__name__)
@@ -36,16 +37,10 @@ class Fold:
 
     def sealed(self) -> "Fold":
         """Without the training and dev clips that share any stretch of a recording with a test clip."""
-        spans = _grouped(self.test, lambda each: file_digest(each.clip.path))
-
-        def is_tested(utterance: Utterance) -> bool:
-            start, end = _span(utterance)
-            others = map(_span, spans.get(file_digest(utterance.clip.path), ()))
-            return any(max(start, first) < min(end, last) for first, last in others)
-
-        if shared := [each.origin for each in (*self.train, *self.dev) if is_tested(each)]:
+        tested = overlaps([*self.train, *self.dev], self.test)
+        if shared := [each.origin for each in tested]:
             log.warning(listing(f"Left out of training and tuning, as {len(shared)} clips are also tested", shared))
-        train, dev = ([each for each in part if not is_tested(each)] for part in (self.train, self.dev))
+        train, dev = ([each for each in part if each not in tested] for part in (self.train, self.dev))
         if self.train and not train:
             raise InputError(f"every training clip is also a test clip, such as {self.train[0].origin}")
         return replace(self, train=train, dev=dev)
@@ -183,10 +178,6 @@ def _speaker(utterance: Utterance) -> str:
 
 def _words(utterance: Utterance) -> tuple[str, ...]:
     return split_words(utterance.text)
-
-
-def _span(utterance: Utterance) -> tuple[float, float]:
-    return utterance.clip.start or 0.0, math.inf if utterance.clip.end is None else utterance.clip.end
 
 
 def _check_count(name: str, value: object, least: int) -> None:

@@ -55,12 +55,18 @@ def fault(example: Example, grammar: Grammar, words: WordModels) -> str | None:
     return None
 
 
-def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
-    """The usable clips, and a message for each of the others. Many of those point to a mistake, and stop training."""
+def sort_out(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+    """The usable clips, and a message for each of the others."""
     faults = [fault(example, grammar, words) for example in examples]
-    skipped = [f"{why} ({each.utterance.origin})" for each, why in zip(examples, faults, strict=True) if why]
-    check_share(skipped, len(examples))
+    skipped = [each.utterance.cite(why) for each, why in zip(examples, faults, strict=True) if why]
     return [example for example, why in zip(examples, faults, strict=True) if not why], skipped
+
+
+def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+    """Like `sort_out`, but many bad clips point to a mistake, and stop training."""
+    usable, skipped = sort_out(examples, grammar, words)
+    check_share(skipped, len(examples))
+    return usable, skipped
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
