@@ -1,20 +1,25 @@
 """A saved model: a folder with `config.json` and `model.safetensors`."""
 
+import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import nn
 
+from avsr_torch.data.manifest import read_text
 from avsr_torch.errors import InputError
 from avsr_torch.recognition.components import build, describe
 
 FORMAT_VERSION = 1
+MAX_CONFIG_BYTES = 100_000_000
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 
@@ -29,46 +34,78 @@ def check_destination(directory: Path, overwrite: bool) -> None:
 
 
 def save(model: nn.Module, directory: Path, overwrite: bool) -> None:
-    """Write beside `directory` and rename, so that it never holds half a model."""
-    check_destination(directory, overwrite)
-    config = json.dumps({"format_version": FORMAT_VERSION, "model": describe(model)}, indent=1, allow_nan=False)
-    # Copies, because safetensors refuses tensors that share memory.
-    weights = {
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in model.state_dict().items()
-    }
-    target = directory.resolve()
-    new, old = (target.with_name(f".{target.name}.{role}-{uuid.uuid4().hex}") for role in ("new", "old"))
+    """Write beside `directory` and rename, so that it never holds half a model, and keeps its old one on a failure."""
+    files, target = _files(model, directory), directory.resolve()
+    new, old = (target.parent / f".model.{role}-{uuid.uuid4().hex}" for role in ("new", "old"))
     try:
+        check_destination(directory, overwrite)
         new.mkdir(parents=True)
-        (new / _CONFIG).write_text(config + "\n", encoding="utf-8")
-        (new / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
-        if target.exists():
-            target.rename(old)
-        new.rename(target)
+        for name, content in files.items():
+            with (new / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # where a network disk is full, only this may tell
+        try:
+            if target.exists():
+                target.rename(old)
+            new.rename(target)
+        except BaseException:
+            if old.exists() and new.exists():
+                old.rename(target)
+            raise
     except OSError as error:
-        shutil.rmtree(new, ignore_errors=True)
         raise InputError(f"{directory}: can't save the model: {error.strerror}") from None
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
 
 
+def _files(model: nn.Module, directory: Path) -> dict[str, bytes]:
+    # Copies, because safetensors refuses tensors that share memory.
+    tensors = {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in model.state_dict().items()
+    }
+    if spoilt := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
+        raise InputError(f"{directory}: can't save the model: {spoilt[0]} holds NaN")
+    description, weights = describe(model), safetensors.torch.save(tensors)
+    digests = {"model": _digest(description), "weights": hashlib.sha256(weights).hexdigest()}
+    config = {"format_version": FORMAT_VERSION, "sha256": digests, "model": description}
+    return {_CONFIG: f"{json.dumps(config, indent=1, allow_nan=False)}\n".encode(), _WEIGHTS: weights}
+
+
+def _digest(description: Any) -> str:
+    """Of the values, and not of the text, whose line endings git may change."""
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()
+
+
 def load(directory: Path, classes: Iterable[type[nn.Module]]) -> nn.Module:
+    """Both checksums come first: a damaged size must not be allocated, and safetensors checks only its header."""
     path = directory / _CONFIG
     try:
-        config = json.loads(path.read_bytes())
-        if config["format_version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"its format_version is {config['format_version']!r}, and this avsr-torch reads {FORMAT_VERSION}"
-            )
-        model = build(config["model"], classes)
+        for name in (_CONFIG, _WEIGHTS):
+            if not (directory / name).is_file():
+                near = [each for each in (directory / "model", directory.parent) if (each / _CONFIG).is_file()]
+                hint = f"; did you mean {near[0]}?" if near else ""
+                raise InputError(f"{directory / name}: can't read the model: there is no such file{hint}")
+        config = json.loads(read_text(path, "model's config", MAX_CONFIG_BYTES))
+        if (version := config["format_version"]) != FORMAT_VERSION:
+            raise ValueError(f"its format_version is {version!r}, and this avsr-torch reads {FORMAT_VERSION}")
+        if "sha256" in config and config["sha256"]["model"] != _digest(config["model"]):
+            raise ValueError("it is damaged or was edited; to change a model, load it, change it and save it")
         path = directory / _WEIGHTS
-        weights = safetensors.torch.load(path.read_bytes())
-        if damaged := [name for name, tensor in weights.items() if tensor.isnan().any()]:
-            raise ValueError(f"{damaged[0]} holds NaN")
+        with path.open("rb") as file:
+            if "sha256" in config and config["sha256"]["weights"] != hashlib.file_digest(file, "sha256").hexdigest():
+                raise ValueError(f"it is incomplete or damaged, or was not saved with this {_CONFIG}")
+            file.seek(0)
+            weights = safetensors.torch.load(file.read())
+        path = directory / _CONFIG
+        model = build(config["model"], classes)
         model.load_state_dict(weights)
+    except InputError:
+        raise
     except OSError as error:
-        hint = f"; did you mean {directory / 'model'}?" if (directory / "model" / _CONFIG).is_file() else ""
-        raise InputError(f"{path}: can't read the model: {error.strerror}{hint}") from None
+        raise InputError(f"{path}: can't read the model: {error.strerror}") from None
     except KeyError as error:
         raise InputError(f"{path}: can't load the model: {error} is missing") from None
     except (ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:

@@ -72,7 +72,7 @@ def test_each_kind_of_harm_is_listed_with_its_clips(synthetic, clips, tmp_path, 
     grey = [Frames(torch.full_like(piece.pixels, 128), piece.times) for piece in frames]
     write_media(tmp_path / "grey.mkv", grey, 25, sounds[0])
     write_media(tmp_path / "leaves.mkv", frames[:1] + grey, 25, sounds[1])
-    write_media(tmp_path / "mute.mkv", frames, 5)
+    write_media(tmp_path / "mute.mkv", [piece[::5] for piece in frames], 5)
     write_media(tmp_path / "loud.wav", sound=(30 * sounds[2]).clamp(-1, 1))
     write_media(tmp_path / "long.wav", sound=sounds[3].repeat(12))
     write_media(tmp_path / "blip.wav", sound=sounds[4][8000:8400])

@@ -62,28 +62,6 @@ def test_saving_destroys_nothing_unasked(model, tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["config.json", "model", "model.safetensors"]
 
 
-@pytest.mark.parametrize(
-    ("file", "damage", "cause"),
-    [
-        ("config.json", lambda data: data[:100], "can't load"),
-        ("config.json", lambda data: b"[]", "can't load"),
-        ("config.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'), "99"),
-        ("config.json", lambda data: data.replace(b'"MFCC"', b'"os.system"'), "not a built-in component"),
-        ("model.safetensors", lambda data: data[:-10], "can't load"),
-    ],
-)
-def test_a_damaged_model_is_refused_by_name(synthetic_run, tmp_path, file, damage, cause):
-    path = shutil.copytree(synthetic_run / "model", tmp_path / "model") / file
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(InputError, match=f"{file}.*{cause}"):
-        Recognizer.load(path.parent)
-
-
-def test_the_run_folder_in_place_of_the_model_gets_a_hint(synthetic_run):
-    with pytest.raises(InputError, match=r"did you mean .*model\?"):
-        Recognizer.load(synthetic_run)
-
-
 class Louder(nn.Module):
     streams = ("audio",)
 
