@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from statistics import mean
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from avsr_torch.language import split_words
 
 RESULTS = "results.json"
 ORACLE = " (oracle)"  # ends the name of a method whose weight was tuned with knowledge of the condition
+# Some spreadsheets divide rows at semicolons or tabs and so miss the quotes, trim spaces, or read full-width signs.
+_BEFORE_FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 @dataclass
@@ -176,8 +178,7 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _as_text(cell: Any) -> Any:
-    """Keeps a spreadsheet from taking text for a formula. Some trim spaces, or read full-width signs."""
-    return f"'{cell}" if isinstance(cell, str) and normalize("NFKC", cell).lstrip().startswith(tuple("=+-@")) else cell
+    return _BEFORE_FORMULA.sub("'", cell) if isinstance(cell, str) else cell
 
 
 def _joined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, list[Any]]:

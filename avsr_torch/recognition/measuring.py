@@ -79,7 +79,11 @@ class CorruptedRecording(Recording):
 
 
 class CachedSource:
-    """A copy of a stream's source that stays on the CPU, where worker processes can run it, behind the cache."""
+    """A copy of a stream's source, behind the cache.
+
+    It stays on the CPU even in a job that has a GPU: worker processes can then run it on every core, and an entry is
+    the same whichever job wrote it.
+    """
 
     def __init__(self, source: Any, cache: FeatureCache, seed: int = 0) -> None:
         self.source, self._cache, self._seed = copy.deepcopy(source).cpu(), cache, seed
@@ -128,5 +132,7 @@ def _code_digest(medium: str) -> str:
     files = [
         *(file for file in (root / "data").glob("*.py") if not file.name.startswith(_NOT_MEASURING)),
         *(root / "features" / ("lips" if medium == "video" else "audio")).glob("*.py"),
+        root / "features" / "signal.py",
+        Path(__file__),
     ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()

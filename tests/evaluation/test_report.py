@@ -1,8 +1,11 @@
+import csv
 import json
 import re
+from unittest.mock import patch
 
 import pytest
 
+from avsr_torch.cli import experiment
 from avsr_torch.evaluation import plots
 from avsr_torch.evaluation.results import Results, Trial, write_csv
 from tests.commands import avsr
@@ -84,10 +87,26 @@ def test_a_sweeps_settings_and_folder_names_stay_text(tmp_path):
         assert not any(cell.startswith("=") for row in rows(path) for cell in (*row, *row.values()))
 
 
-@pytest.mark.parametrize("text", ["=A1", "+A1", "-A1", "@A1", " =A1", "\n=A1", "\t=A1", "\uff1dA1"])
+@pytest.mark.parametrize("text", ["=A1", "+A1", "-A1", "@A1", " =A1", "\uff1dA1"])
 def test_no_text_becomes_a_formula_and_numbers_stay_numbers(tmp_path, text):
     write_csv(tmp_path / "a.csv", [{"text": text, "plain": 'a "b", c=d', "number": -0.5}])
     assert rows(tmp_path / "a.csv") == [{"text": f"'{text}", "plain": 'a "b", c=d', "number": "-0.5"}]
+
+
+@pytest.mark.parametrize("divider", ",;\t")
+def test_no_formula_appears_where_a_spreadsheet_divides_rows_otherwise(tmp_path, divider):
+    texts = [f"{before}{gap}=A1" for before in ("", "a", 'a"') for gap in (",", ";", "; ", "\t", "\n", "\r", ';"')]
+    write_csv(tmp_path / "a.csv", [{"first": text, "second": text} for text in texts])
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert not [cell for row in csv.reader(file, delimiter=divider) for cell in row if cell.strip()[:1] == "="]
+
+
+def test_the_terminals_table_takes_no_name_for_markup(tmp_path, capsys):
+    found = results("[/bold]:smile:")
+    found.trials[0].name = "[red]loud"
+    with patch.object(experiment, "write_report"):
+        experiment.conclude(found, tmp_path)
+    assert {"_[/bold]:smile:", "[red]loud"} <= set(capsys.readouterr().out.split())
 
 
 def test_jobs_that_test_one_model_share_their_plots(tmp_path):

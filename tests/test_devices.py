@@ -1,0 +1,109 @@
+"""The recogniser and its training on a GPU: on a real one where there is one, and always on a pretended one."""
+
+import copy
+
+import pytest
+import torch
+
+from avsr_torch import Recognizer
+from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.media import Recording
+from avsr_torch.features import lips
+from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
+from tests.pretend_gpu import DEVICE, PretendGpu
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(params=["pretended", pytest.param("cuda", marks=needs_cuda)])
+def gpu(request):
+    if request.param == "cuda":
+        yield torch.device("cuda", 0)
+    else:
+        with PretendGpu():
+            yield DEVICE
+
+
+@pytest.fixture(scope="module")
+def model(synthetic_run):
+    return Recognizer.load(synthetic_run / "model")
+
+
+@pytest.fixture(scope="module")
+def utterance(synthetic):
+    return read_manifest(synthetic.test)[0]
+
+
+def words_of(transcript):
+    return [value for word in transcript.words for value in (word.word, word.start, word.end, word.confidence)]
+
+
+def close(values):
+    return pytest.approx(values, abs=0.02)
+
+
+def assert_measures_alike(source, clip, device):
+    """To a hundredth of each measurement's range on average, as a GPU rounds otherwise and the tracker iterates."""
+    expected, found = source(Recording(clip)), copy.deepcopy(source).to(device)(Recording(clip))
+    assert {tensor.device for tensor in found} == {device}
+    assert expected.valid.any() and torch.equal(found.valid.cpu(), expected.valid)
+    assert ((found.values.cpu() - expected.values).abs().mean(0) <= 0.01 * expected.values.abs().amax(0)).all()
+
+
+def test_the_pretended_gpu_refuses_what_cuda_does():
+    faults = [
+        lambda there: there + torch.ones(2),
+        lambda there: torch.ones(2)[there.long()],
+        lambda there: torch.tensor(0.0).add_(there.sum()),
+        lambda there: there.clone().numpy(),
+        lambda there: torch.rand(2, device=there.device, generator=torch.Generator()),
+    ]
+    for fault in faults:
+        with pytest.raises(AssertionError, match="GPU"), PretendGpu():
+            fault(torch.ones(2, device=DEVICE))
+    with PretendGpu():
+        there = torch.ones(2).to(DEVICE)[torch.tensor([0])] * torch.tensor(2.0)
+        assert (there.device, there.cpu().numpy().tolist()) == (DEVICE, [2])
+
+
+def test_every_fusion_follows_the_device_and_comes_back(model, utterance, gpu, tmp_path):
+    expected = {name: words_of(model.transcribe(utterance.clip, name)) for name in model.fusions}
+    assert all(expected.values())
+    moved = copy.deepcopy(model).to(gpu)  # with the networks that it has expanded on the CPU
+    assert {tensor.device for tensor in (*moved.parameters(), *moved.buffers())} == {gpu}
+    for name, words in expected.items():
+        assert words_of(moved.transcribe(utterance.clip, name)) == close(words)
+    moved.save(tmp_path / "model")
+    for back in (Recognizer.load(tmp_path / "model"), moved.cpu()):
+        assert back.device.type == "cpu"
+        assert words_of(back.transcribe(utterance.clip)) == expected[model.default_fusion]
+
+
+def test_aligning_listening_and_tensors_follow_the_device(model, utterance, gpu):
+    def results(recogniser):
+        sound = Recording(utterance.clip).sound(16000).to(recogniser.device)
+        listener = recogniser.listen(16000, 25)
+        events = listener.feed(audio=sound)
+        events += [event for frames in Recording(utterance.clip).frames() for event in listener.feed(video=frames)]
+        return (
+            words_of(recogniser.align(utterance.clip, utterance.text)),
+            words_of(recogniser.transcribe(audio=sound, sample_rate=16000)),
+            [event.text for event in (*events, *listener.finish()) if event.final],
+        )
+
+    expected = results(model)
+    assert all(expected)
+    assert results(copy.deepcopy(model).to(gpu)) == tuple(map(close, expected))
+
+
+def test_the_sounds_measures_follow_the_device(utterance, gpu):
+    for measure in (MFCC(), PLP(), LogMel()):
+        assert_measures_alike(SoundSource({"only": measure}), utterance.clip, gpu)
+
+
+def test_the_lip_pipeline_follows_the_device(real_data, gpu, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(real_data / "torch_home"))
+    measures = {kind.__name__: kind() for kind in (lips.Pixels, lips.LipGeometry, lips.LipShape, lips.LipProfiles)}
+    source = lips.LipSource(lips.MouthTracker(lips.FaceDetector()), measures, lips.LipContours())
+    source.prepare()
+    assert_measures_alike(source, next(real_data.glob("grid/s1/lrarzn.*")), gpu)  # its first frames have no face
