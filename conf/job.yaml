@@ -1,4 +1,8 @@
 # What every command with overrides has.
+defaults:
+  - trainer: default
+  - _self_
+
 data:
   speaker: null # use only this speaker's rows of the manifests
   words: null # with alignments, these words are cut out of the sentences, and each is a clip
@@ -8,8 +12,6 @@ data:
 cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache folder
 classes: [] # your own components that a model to be loaded has, such as my_rules.Gate
 seed: 0
-trainer:
-  accelerator: auto # auto, cpu or cuda
 conditions: {} # to test under, beside clean clips
 methods: null # the fusions to test; null for all that the model has, or with no conditions for avsr evaluate's fusion
 oracle:

@@ -8,10 +8,14 @@ from omegaconf import DictConfig
 
 from avsr_torch.cli import datasets, jobs
 from avsr_torch.cli.experiment import build_bench, conclude, gather
+from avsr_torch.cli.recipes import make_runner
+from avsr_torch.cli.records import keep_record
 from avsr_torch.evaluation.conditions import Condition
 from avsr_torch.evaluation.fingerprints import model_fingerprint
+from avsr_torch.evaluation.results import Results
 from avsr_torch.recognition import Recognizer
-from avsr_torch.training.passes import Runner
+from avsr_torch.training import ranks
+from avsr_torch.training.checkpoints import writing
 
 
 def run(overrides: Sequence[str]) -> int:
@@ -29,11 +33,16 @@ def measure(config: DictConfig, directory: Path) -> float:
         bench = replace(bench, methods=[fusion])
     fold = datasets.splits(config.data, ("dev", "test") if bench.oracles else ("test",)).sealed()
     digest = model_fingerprint(saved, classes)
-    trials = bench.run(model, fold, Runner(directory, **config.trainer), digest if config.conditions else None)
+    trials = bench.run(model, fold, make_runner(config, directory), digest if config.conditions else None)
     results = replace(gather(config, [fold], [trials], fusion), model=digest)
-    results.write(directory)
-    jobs.keep_config(config, directory / "evaluate.yaml")
-    metrics = results.metrics[trials[0].name, results.main]
+    return ranks.first(lambda: _tell(config, results, directory))
+
+
+def _tell(config: DictConfig, results: Results, directory: Path) -> float:
+    with writing(directory):
+        keep_record("evaluate", config, directory)
+        results.write(directory)
+    metrics = results.metrics[results.trials[0].name, results.main]
     if len(results.metrics) > 1:
         conclude(results, directory)
     else:

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -16,25 +16,25 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from avsr_torch.cli import datasets, jobs, recipes
+from avsr_torch.cli.records import keep_record
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.bench import Bench
 from avsr_torch.evaluation.conditions import Condition, check_reach, expand, reaching
-from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
+from avsr_torch.evaluation.fingerprints import model_fingerprint
 from avsr_torch.evaluation.protocols import Fold, GivenSplits
 from avsr_torch.evaluation.report import write_report
 from avsr_torch.evaluation.results import Results, Trial, clip_record, read_json, write_json
 from avsr_torch.features.stream import Stream
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.storage import check_destination
+from avsr_torch.training import ranks
+from avsr_torch.training.adaptation import Adaptation
+from avsr_torch.training.checkpoints import writing
 from avsr_torch.training.corpus import Example
-from avsr_torch.training.passes import Runner
+from avsr_torch.training.recipe import Recipe
 from avsr_torch.training.selection import hold_out
 
 log = logging.getLogger(__name__)
-
-# Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
-_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "trainer", "data", "grammar", "protocol"}
-_BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
 
 
 def run_experiment(config: DictConfig, directory: Path) -> float:
@@ -42,48 +42,53 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
     given = datasets.splits(config.data)
     recipe = recipes.build_recipe(config, given.train)
     bench = build_bench(config, recipe.streams, Condition())
+    _check_methods(recipe, bench.methods or ())
     protocol = jobs.instantiate(config.protocol) if config.get("protocol") else GivenSplits()
     folds = [fold.sealed() for fold in protocol(given, config.seed)]
     if bench.oracles and len(recipe.streams) > 1:
         folds = [_with_dev(fold, config.seed) for fold in folds]
     places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
 
-    settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
-    own = [*jobs.own_components(settings), *jobs.classes(config)]
-    if config.init_from is not None:
-        start = Path(str(config.init_from))
-        # The next fold, or the run when it resumes, would start from a model that is adapted already.
-        if start.resolve() in {(place / "model").resolve() for place in (directory, *places)}:
-            raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
-        settings["init_from"] = model_fingerprint(start)
-    common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
-    digests = {place: fingerprint(common, fold.train, fold.dev) for place, fold in zip(places, folds, strict=True)}
-    for place in dict.fromkeys([directory, directory / "folds" / "1", *places]):
-        if not _is_trained(place, digests.get(place)):
-            _check_free(place, config.overwrite)
+    # The next fold, or the run when it resumes, would start from a model that is adapted already.
+    start = None if config.init_from is None else Path(str(config.init_from))
+    if start and start.resolve() in {(place / "model").resolve() for place in (directory, *places)}:
+        raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
+    digests = dict(zip(places, recipes.training_digests(config, recipe, folds), strict=True))
+    finished = ranks.first(partial(_finished, directory, digests, config.overwrite))
+    own = [*jobs.own_components(jobs.plain(config)), *jobs.classes(config)]
 
     trials = []
     for number, (fold, place) in enumerate(zip(folds, places, strict=True), 1):
         sizes = len(fold.train), len(fold.dev), len(fold.test)
         log.info("Model %d of %d (%s): %d training, %d dev and %d test clips", number, len(folds), fold.name, *sizes)
-        if _is_trained(place, digests[place]):
+        if place in finished:
             log.info("Keeping %s, which was trained before", place / "model")
         else:
-            recipes.fit(config, fold, place, digests[place])
+            recipes.fit(config, fold, place)
         model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
         digest = model_fingerprint(place / "model", own)
-        trials.append(bench.run(model, fold, Runner(place, **config.trainer), digest))
+        trials.append(bench.run(model, fold, recipes.make_runner(config, place), digest))
+    return ranks.first(partial(_sum_up, config, directory, folds, places, trials))
 
+
+def _sum_up(
+    config: DictConfig,
+    directory: Path,
+    folds: Sequence[Fold],
+    places: Sequence[Path],
+    trials: Sequence[Sequence[Trial]],
+) -> float:
     summaries = [read_json(place / "training.json") for place in places]
     fusion, rates = summaries[0]["fusion"], [each["dev_wer"] for each in summaries if each["dev_wer"]]
     names = [name for name in (rates[0] if rates else ()) if all(name in each for each in rates)]
     dev_wer = {name: mean(each[name] for each in rates) for name in names}
-    if len(folds) > 1:
-        write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
-    jobs.keep_config(config, directory / "train.yaml")
     results = gather(config, folds, trials, fusion)
-    results.write(directory)
-    conclude(results, directory)
+    with writing(directory):
+        if len(folds) > 1:
+            write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
+        keep_record("train", config, directory)
+        results.write(directory)
+        conclude(results, directory)
     return dev_wer.get(fusion, math.nan)
 
 
@@ -136,6 +141,14 @@ def conclude(results: Results, directory: Path) -> None:
     print(f"Report: {write_report(directory)}")
 
 
+def _check_methods(recipe: Recipe | Adaptation, methods: Sequence[str]) -> None:
+    if isinstance(recipe, Recipe) and not all(each.__module__.startswith("avsr_torch.") for each in recipe.stages):
+        return  # a stage of the user's own may add a fusion of any name
+    possible = recipe.possible_fusions() if isinstance(recipe, Recipe) else list(recipe.model.fusions)
+    if unknown := [name for name in methods if name not in possible]:
+        raise InputError(f"methods: training makes no fusion {unknown[0]!r}; choose from {', '.join(possible)}")
+
+
 def _with_dev(fold: Fold, seed: int) -> Fold:
     """An oracle needs clips that the model never learns from, and training would end on those that it holds out."""
     if fold.dev:
@@ -144,12 +157,21 @@ def _with_dev(fold: Fold, seed: int) -> Fold:
     return replace(fold, train=[each.utterance for each in train], dev=[each.utterance for each in dev])
 
 
-def _is_trained(place: Path, digest: str | None) -> bool:
+def _finished(directory: Path, digests: Mapping[Path, str], overwrite: bool) -> set[Path]:
+    """The places that hold their model already. Any other model that is in the way stops the run."""
+    finished = {place for place, digest in digests.items() if _is_trained(place, digest)}
+    for place in dict.fromkeys([directory, directory / "folds" / "1", *digests]):
+        if place not in finished:
+            _check_free(place, overwrite)
+    return finished
+
+
+def _is_trained(place: Path, digest: str) -> bool:
     try:
         summary: Any = read_json(place / "training.json")
     except InputError:
         return False
-    return digest is not None and summary.get("digest") == digest and (place / "model" / "config.json").is_file()
+    return summary.get("digest") == digest and (place / "model" / "config.json").is_file()
 
 
 def _check_free(place: Path, overwrite: bool) -> None:

@@ -11,28 +11,35 @@ from omegaconf import DictConfig
 from torch import nn
 
 from avsr_torch.cli import datasets, jobs
+from avsr_torch.cli.records import keep_record
 from avsr_torch.data.arrays import read_array
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.data.media import FeatureArray
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.evaluation.conditions import check_reach
+from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.protocols import Fold
 from avsr_torch.evaluation.results import RESULTS, write_json
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import describe
+from avsr_torch.recognition.storage import check_destination
+from avsr_torch.training import ranks
 from avsr_torch.training.adaptation import Adaptation
+from avsr_torch.training.checkpoints import writing
 from avsr_torch.training.curves import plot_curves
 from avsr_torch.training.passes import Runner
 from avsr_torch.training.recipe import LATER_FUSIONS, Recipe, Trained, media_of
-from avsr_torch.training.selection import listing
 
 log = logging.getLogger(__name__)
 
 _PROBED = 20
 # The names of fusions and of streams that training adds.
 _RESERVED = ("concat", "guide", "mmi_audio", "mmi_video", *LATER_FUSIONS)
+# Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
+_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "trainer", "data", "grammar", "protocol"}
+_BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:
@@ -64,25 +71,54 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
     )
 
 
-def fit(config: DictConfig, fold: Fold, directory: Path, digest: str | None = None) -> Trained:
-    """Train on a fold, and write `directory/model` and the record of its training, which holds `digest`."""
-    recipe, runner = build_recipe(config, fold.train), Runner(directory, **config.trainer)
+def training_digests(config: DictConfig, recipe: Recipe | Adaptation, folds: Sequence[Fold]) -> list[str]:
+    """For each fold, a digest of all that its model depends on: the settings, the code and the clips' content."""
+    settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
+    own = [*jobs.own_components(settings), *jobs.classes(config)]
+    if config.init_from is not None:
+        settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
+    common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
+    return [fingerprint(common, fold.train, fold.dev) for fold in folds]
+
+
+def make_runner(config: DictConfig, directory: Path, key: str | None = None) -> Runner:
+    return Runner(directory, config.trainer.accelerator, config.trainer.precision, key)
+
+
+def fit(config: DictConfig, fold: Fold, directory: Path) -> Trained:
+    """Train on a fold, from any checkpoints in `directory`, and write `directory/model` and its record."""
+    recipe = build_recipe(config, fold.train)
+    (digest,) = training_digests(config, recipe, [fold])
+    runner = make_runner(config, directory, digest)
     log.info("Streams: %s", ", ".join(recipe.streams))
     trained = recipe.train(fold.train, fold.dev or None, runner, jobs.feature_cache(config), config.data.workers)
-    summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": trained.skipped}
-    if (directory / "model").exists():  # what was recorded of the model that is replaced must not pass for this one's
-        for name in ("training.json", RESULTS):
-            (directory / name).unlink(missing_ok=True)
-    trained.model.save(directory / "model", config.overwrite)
-    write_json(directory / "training.json", summary | ({"digest": digest} if digest else {}))
-    jobs.keep_config(config, directory / "train.yaml")
-    plot_curves(runner.history, directory / "curves.png")
-    if trained.skipped:
-        log.warning(listing(f"Skipped {len(trained.skipped)} of the clips", trained.skipped))
+    skipped = [*fold.skipped, *trained.skipped]
+    summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": skipped, "digest": digest}
+    with runner.checkpoints.scratch() as staging:
+        ranks.first(partial(_save, config, trained.model, summary, runner, staging))
+    runner.checkpoints.clear()
+    if skipped:
+        log.warning(listing(f"Skipped {len(skipped)} of the clips", skipped))
     if trained.dev_wer:
         log.info("Held-out WER: %s", ", ".join(f"{name} {wer:.1%}" for name, wer in trained.dev_wer.items()))
     log.info("Saved %s", directory / "model")
     return trained
+
+
+def _save(config: DictConfig, model: Recognizer, summary: Any, runner: Runner, staging: Path) -> None:
+    """All that takes time or room comes before the model, so that a run which has one is finished."""
+    directory = runner.directory
+    with writing(directory):
+        keep_record("train", config, staging)
+        plot_curves(runner.history, staging / "curves.png")
+        write_json(staging / "training.json", summary)
+        if (directory / "model").exists():  # the record of the model that is replaced must not pass for this one's
+            check_destination(directory / "model", config.overwrite)
+            for name in ("training.json", RESULTS):
+                (directory / name).unlink(missing_ok=True)
+        model.save(directory / "model", config.overwrite)
+        for path in list(staging.iterdir()):
+            path.replace(directory / path.name)
 
 
 def _streams(config: DictConfig, utterances: Sequence[Utterance]) -> dict[str, Stream]:

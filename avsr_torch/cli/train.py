@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from avsr_torch.cli import datasets, jobs, recipes
 from avsr_torch.cli.experiment import run_experiment
 from avsr_torch.recognition.storage import check_destination
+from avsr_torch.training import ranks
 
 
 def run(overrides: Sequence[str]) -> int:
@@ -19,6 +20,6 @@ def train(config: DictConfig, directory: Path) -> float:
     """Write `directory/model`, or run an experiment there, and return the word error rate on the held-out clips."""
     if config.get("protocol") or config.conditions or config.data.test is not None:
         return run_experiment(config, directory)
-    check_destination(directory / "model", config.overwrite)
+    ranks.first(lambda: check_destination(directory / "model", config.overwrite))
     trained = recipes.fit(config, datasets.splits(config.data, ("train", "dev")), directory)
     return trained.dev_wer.get(trained.model.default_fusion, math.nan)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -23,7 +24,9 @@ from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.measuring import CorruptedRecording
 from avsr_torch.recognition.scoring import Scores
+from avsr_torch.training import ranks
 from avsr_torch.training.balance import with_audio_weight
+from avsr_torch.training.checkpoints import writing
 from avsr_torch.training.corpus import Example
 from avsr_torch.training.passes import Runner
 
@@ -62,7 +65,8 @@ class Bench:
         task = [digest, list(fusions), list(oracles), self.weights, self.seed, fold.test, fold.dev if oracles else []]
         common, folder = digest and fingerprint(task), runner.directory / "trials"
         paths = {each: folder / f"{fingerprint(common, each.corruptions)[:32]}.json" for each in self.conditions}
-        found = {each: kept for each, path in paths.items() if digest and (kept := _kept(path, each))}
+        stored = ranks.first(lambda: [_kept(path, each) if digest else None for each, path in paths.items()])
+        found = {each: kept for each, kept in zip(paths, stored, strict=True) if kept}
         if found:
             log.info("%s: %d of %d conditions were finished before", fold.name, len(found), len(paths))
         if pending := [each for each in self.conditions if each not in found]:
@@ -73,7 +77,7 @@ class Bench:
             for condition, test, dev in zip(pending, tests, devs, strict=True):
                 found[condition] = _trial(tester, condition, test, fusions, _tuned(tester, condition, dev, oracles))
                 if digest:
-                    write_json(paths[condition], asdict(found[condition]), indent=None)
+                    ranks.first(partial(_keep, paths[condition], found[condition]))
         return [found[each] for each in self.conditions]
 
     def _oracles(self, model: Recognizer, fold: Fold) -> dict[str, dict[float, Fusion]]:
@@ -90,6 +94,11 @@ class Bench:
                 else:
                     log.warning("Left out: the oracle weight for %s, which needs data.dev to be tuned on", name)
         return oracles
+
+
+def _keep(path: Path, trial: Trial) -> None:
+    with writing(path.parent):
+        write_json(path, asdict(trial), indent=None)
 
 
 def _kept(path: Path, condition: Condition) -> Trial | None:
@@ -158,8 +167,9 @@ def _bitrates(condition: Condition, examples: Sequence[Example], seed: int) -> l
     index, codec = codecs[-1]
     before = condition.corruptions[:index]
     recordings = (CorruptedRecording(each.utterance.clip, before, seed) for each in examples[::_BITRATE_STEP])
-    rates = (codec.bitrate(recording.frames()) for recording in recordings if recording.has_video)
-    return [rate for rate in rates if not math.isnan(rate)]
+    own = islice(enumerate(recordings), ranks.rank(), None, ranks.count())
+    rates = [(place, codec.bitrate(recording.frames())) for place, recording in own if recording.has_video]
+    return [rate for _, rate in sorted(chain(*ranks.gathered(rates))) if not math.isnan(rate)]
 
 
 def _valid_frames(stream: str, scores: Scores) -> list[int]:

@@ -9,13 +9,12 @@ from torch import nn
 
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch, Corpus, Example
 from avsr_torch.training.passes import Runner, Statistics
-from avsr_torch.training.selection import listing
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +67,16 @@ class Tester:
         readers: Mapping[Any, Reader] | None = None,
     ) -> dict[Any, list[Any]]:
         """Each example's text under each of `fusions`, and what other `readers` make of the same scores."""
-        model = self.model
+        model, places = self.model, {id(example): place for place, example in enumerate(examples)}
         every = {key: partial(model.decode, fusion=fusion) for key, fusion in fusions.items()} | dict(readers or {})
 
         def collect(batch: Batch) -> Statistics:
             scores = model.scorer(batch.observations, self._scored)
             scores = scores._replace(valid=batch.observations.valid | scores.valid)  # also of derived streams' parts
-            said = [example.utterance for example in batch.examples]
-            return {key: list(zip(said, read(scores), strict=True)) for key, read in every.items()}
+            own = [places[id(example)] for example in batch.examples]
+            return {key: list(zip(own, read(scores), strict=True)) for key, read in every.items()}
 
         modules = nn.ModuleList([model, *fusions.values()]).eval()
         found = self.runner.total(title, modules, self.corpus.batches(examples, self.streams), collect)
         by_clip = {key: dict(pairs) for key, pairs in found.items()}
-        return {key: [by_clip[key][example.utterance] for example in examples] for key in every}
+        return {key: [by_clip[key][places[id(example)]] for example in examples] for key in every}

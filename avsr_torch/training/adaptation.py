@@ -1,10 +1,8 @@
 """Adapts a trained recogniser to a new speaker from a few clips, which need not hold every word."""
 
 import logging
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,7 +11,7 @@ from torch import Tensor, nn
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
 from avsr_torch.emissions import GaussianMixture, NeuralEmissions
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar
@@ -32,7 +30,7 @@ _BATCH_CLIPS = 4
 
 
 class _Lesson(NamedTuple):
-    features: Tensor  # [T, D]
+    place: int  # of its clip among the examples
     columns: Tensor  # [T]
     known: Tensor  # [T]: whether the frame is valid and aligned
 
@@ -76,9 +74,8 @@ class Adaptation:
         workers: int | None = None,
     ) -> Trained:
         model = self.model
-        runner.directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".features-", dir=runner.directory) as scratch:
-            corpus = Corpus(model.streams, cache, FeatureCache(Path(scratch)), workers, self.seed)
+        with runner.scratch() as scratch:
+            corpus = Corpus(model.streams, cache, scratch, workers, self.seed)
 
             def read(part: Sequence[Utterance]) -> tuple[list[Example], list[str]]:
                 copies = [Example(each, version) for each in part for version in self.versions]
@@ -87,7 +84,7 @@ class Adaptation:
 
             (examples, skipped), (dev, dev_skipped) = read(utterances), read(dev_utterances or ())
             if warnings := [warning for example in examples for warning in example.warnings]:
-                log.warning(selection.listing("Used as far as they go", warnings))
+                log.warning(listing("Used as far as they go", warnings))
             emissions = self._emissions()
             # The first stream carries over to a new speaker best, so it aligns the clips for all.
             first = next(name for name in emissions if any(name in example.usable for example in examples))
@@ -165,30 +162,39 @@ class Adaptation:
         examples: Sequence[Example],
         runner: Runner,
     ) -> None:
+        places = {id(example): place for place, example in enumerate(examples)}
+
         def collect(batch: Batch) -> Statistics:
             occupancy, columns, _, _ = aligner(batch)
             share, state = occupancy.max(2)
-            features, valid = self.model.scorer.inputs(batch.observations, name)
-            rows = zip(features.cpu(), columns.gather(1, state).cpu(), (valid & (share > 0)).cpu(), strict=True)
+            _, valid = self.model.scorer.inputs(batch.observations, name)
+            rows = zip(batch.examples, columns.gather(1, state).cpu(), (valid & (share > 0)).cpu(), strict=True)
             lessons = [
-                _Lesson(*(each[: e.length] for each in row)) for e, row in zip(batch.examples, rows, strict=True)
+                _Lesson(places[id(example)], states[: example.length].clone(), known[: example.length].clone())
+                for example, states, known in rows
             ]
             return {"lessons": [lesson for lesson in lessons if lesson.known.any()]}
 
-        def loss(lessons: Sequence[_Lesson]) -> Tensor:
-            terms = []
-            for features, columns, known in lessons:
+        def load(lessons: Sequence[_Lesson]) -> tuple[Batch, Sequence[_Lesson]]:
+            return read([examples[lesson.place] for lesson in lessons]), lessons
+
+        def loss(loaded: tuple[Batch, Sequence[_Lesson]]) -> Tensor:
+            terms, (batch, lessons) = [], loaded
+            inputs, _ = self.model.scorer.inputs(batch.observations, name)
+            for padded, (_, columns, known) in zip(inputs, lessons, strict=True):
+                features = padded[: len(columns)]
                 log_posteriors = network.log_posteriors(features[None, :: network.stride])[0]
                 steps = torch.arange(len(columns), device=columns.device) // network.stride
                 terms.append(-log_posteriors[steps, columns][known])
             return torch.cat(terms).mean()
 
         batches = corpus.batches(examples, self.model.streams)
+        read = corpus.batches((), self.model.scorer.parts([name])).load
         if lessons := runner.total(f"{name}: aligning", self.model, batches, collect)["lessons"]:
             # The output layer stays, or the network would unlearn the words that these clips lack.
             free = [each for each in network.parameters() if each.requires_grad]
             parameters = [each for each in free if each.shape[:1] != (network.num_states,)] or free
-            shuffled = Shuffled(lessons, [len(lesson.columns) for lesson in lessons], _BATCH_CLIPS, list)
+            shuffled = Shuffled(lessons, [len(lesson.columns) for lesson in lessons], _BATCH_CLIPS, load)
             # The network is in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
             with torch.backends.cudnn.flags(enabled=False):
                 descend(runner, f"{name}: adapting", network, parameters, shuffled, loss, self.schedule, self.seed)

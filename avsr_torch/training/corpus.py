@@ -1,5 +1,6 @@
 """Clips as batches. Nothing is kept in memory: each pass reads what it needs from the cache."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -85,19 +86,17 @@ class Corpus:
         """
         runs = [list(run) for _, run in groupby(range(len(examples)), lambda index: examples[index].utterance.clip)]
         batches = Batches(runs, partial(_survey, self._sources, examples), self.workers)
-        found = dict(runner.total(title, nn.Module(), batches, lambda batch: {"clips": list(batch)})["clips"])
-        return [replace(example, **found[index]) for index, example in enumerate(examples)]
+        found = runner.total(title, nn.Module(), batches, lambda facts: {"clips": list(facts)}).get("clips", [])
+        measured = [replace(example, **facts) for example, facts in zip(examples, found, strict=True)]
+        # A clip that failed last time may be readable now.
+        runner.checkpoints.step([(each.frames, sorted(each.usable), each.error is None) for each in measured])
+        return measured
 
     def batches(
         self, examples: Sequence[Example], features: Iterable[str] = (), signals: Iterable[str] = ()
     ) -> Batches:
         """Batches of similar length, with the finished `features` and the raw `signals` of those streams."""
-        groups: list[list[Example]] = [[]]
-        for example in sorted(examples, key=lambda example: example.length):
-            if groups[-1] and (len(groups[-1]) + 1) * example.length > _BATCH_FRAMES:
-                groups.append([])
-            groups[-1].append(example)
-        return Batches(groups, partial(self._load, features=tuple(features), signals=tuple(signals)))
+        return Batches(_by_length(examples), partial(self._load, features=tuple(features), signals=tuple(signals)))
 
     def _load(self, examples: Sequence[Example], features: Sequence[str], signals: Sequence[str]) -> Batch:
         clips = [{name: self._features(example, name) for name in features} for example in examples]
@@ -122,11 +121,26 @@ class Corpus:
         return Signal(**self.scratch.fetch(example.utterance.clip, settings, compute))
 
 
+def _by_length(examples: Sequence[Example]) -> list[list[Example]]:
+    """Groups with about the same number of frames. There is an even number of them, which two ranks finish together."""
+    frames = sum(example.length for example in examples)
+    groups: list[list[Example]] = []
+    count, before, latest = 2 * math.ceil(frames / (2 * _BATCH_FRAMES)), 0, -1
+    for example in sorted(examples, key=lambda example: example.length):
+        number = before * count // max(frames, 1)
+        # One long clip would pad all the short ones before it.
+        if number > latest or (len(groups[-1]) + 1) * example.length > 2 * _BATCH_FRAMES:
+            groups.append([])
+        groups[-1].append(example)
+        before, latest = before + example.length, number
+    return groups
+
+
 def _survey(
     sources: Mapping[str, CachedSource], examples: Sequence[Example], run: Sequence[int]
-) -> list[tuple[int, dict[str, Any]]]:
+) -> list[dict[str, Any]]:
     decoded = Decoded() if len(run) > 1 else None
-    return [(index, _facts(sources, examples[index], decoded)) for index in run]
+    return [_facts(sources, examples[index], decoded) for index in run]
 
 
 def _facts(sources: Mapping[str, CachedSource], example: Example, decoded: Decoded | None) -> dict[str, Any]:

@@ -1,26 +1,29 @@
 """Gradient descent in Lightning, for any parameters under any loss."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from avsr_torch.errors import InputError
-from avsr_torch.training.passes import Batches, Runner
+from avsr_torch.training import ranks
+from avsr_torch.training.fitting import Bar, fit
+from avsr_torch.training.passes import Runner
+from avsr_torch.training.shuffling import Shuffled
+from avsr_torch.training.sums import Sum
+
+__all__ = ["Schedule", "Shuffled", "descend", "seeded"]
 
 Loss = Callable[[Any], Tensor | Mapping[str, Tensor]]
-"""Maps a batch to a scalar, or to named scalars: "loss" is minimised, and all are logged."""
+"""Maps a batch to a mean over its items, or to named means: "loss" is minimised, and all are logged."""
 
 _WARM_UP = 0.05  # share of the steps
 _LARGEST_NORM = 5.0
-_LENGTH_JITTER = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,75 +42,65 @@ class Schedule:
             raise InputError(f"expected a whole number of epochs and rates, none of them negative, got {self}")
 
 
-class Shuffled(Batches):
-    """Calls `load` on lists of `size` items of similar `lengths`, which are drawn anew in each epoch."""
-
-    def __init__(self, items: Sequence[Any], lengths: Sequence[int], size: int, load: Callable[[Any], Any]) -> None:
-        if type(size) is not int or size < 1:
-            raise InputError(f"the batch size must be a whole number from 1 up, got {size!r}")
-        self._items, self._draw = items, _Draw(lengths, size)
-        super().__init__(range(len(self._draw)), load)
-
-    def train_dataloader(self) -> DataLoader:
-        items: Any = self._items
-        return DataLoader(items, batch_sampler=self._draw, collate_fn=self.load)
-
-
-class _Draw:
-    def __init__(self, lengths: Sequence[int], size: int) -> None:
-        self._lengths, self._count = torch.tensor(lengths), math.ceil(len(lengths) / size)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[list[int]]:
-        order = (self._lengths * (1 + _LENGTH_JITTER * torch.rand(len(self._lengths)))).argsort()
-        groups = order.tensor_split(self._count)
-        return (groups[index].tolist() for index in torch.randperm(self._count))
-
-
 class Descent(pl.LightningModule):
-    """Takes one step on `parameters` for each batch, and hands each epoch's mean figures to `report`."""
+    """Takes one step on the parameters of `model` that are not frozen for each batch, and checkpoints each epoch."""
 
     def __init__(
-        self,
-        model: nn.Module,
-        parameters: Iterable[Tensor],
-        loss: Loss,
-        schedule: Schedule,
-        report: Callable[[dict[str, float]], None],
+        self, runner: Runner, title: str, model: nn.Module, batches: Shuffled, loss: Loss, schedule: Schedule, seed: int
     ) -> None:
         super().__init__()
-        self.model, self._trained, self._loss = model, list(parameters), loss
-        self._schedule, self._report = schedule, report
-        self._figures: dict[str, list[Tensor]] = {}
+        self.model, self._trained = model, [each for each in model.parameters() if each.requires_grad]
+        self._runner, self._title, self._batches, self._loss = runner, title, batches, loss
+        self._schedule, self._seed, self._sum = schedule, seed, Sum()
+        self._moments: dict[str, Any] | None = None
+        self.finished: list[dict[str, float]] = []  # each epoch's mean figures
 
-    def configure_optimizers(self) -> Any:
+    def resume(self, checkpoint: Mapping[str, Any]) -> None:
+        self.model.load_state_dict(checkpoint["model"])
+        self._moments, self.finished = checkpoint["optimizer"], checkpoint["finished"]
+        for figures in self.finished:
+            self._runner.log(self._title, figures)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
             {"params": [each for each in self._trained if (each.ndim > 1) == decays], "weight_decay": decay}
             for decays, decay in ((True, self._schedule.weight_decay), (False, 0.0))
         ]
-        optimizer = torch.optim.AdamW(groups, self._schedule.learning_rate, (0.9, 0.98), fused=True)
-        steps = self.trainer.estimated_stepping_batches
-        rates = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / (_WARM_UP * steps + 1), 1 - step / steps)
-        )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": rates, "interval": "step"}}
+        # A fused step would undo float16's loss scaling only after the gradients have been clipped.
+        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=self.trainer.precision != "16-mixed")
+        if self._moments is not None:
+            optimizer.load_state_dict(self._moments)
+        return optimizer
 
-    def training_step(self, batch: Any) -> Tensor:
-        figures = self._loss(batch)
+    def on_train_epoch_start(self) -> None:
+        self._batches.start(self._seed, len(self.finished))
+
+    def training_step(self, batch: tuple[Any, float]) -> Tensor:
+        items, share = batch
+        figures = self._loss(items)
         figures = {"loss": figures} if isinstance(figures, Tensor) else figures
-        for name, value in figures.items():
-            self._figures.setdefault(name, []).append(value.detach().float())
-        return figures["loss"]
+        self._sum.add(0, {name: {"sum": share * value.detach(), "steps": share} for name, value in figures.items()})
+        if ranks.count() == 1:
+            return figures["loss"]
+        # DDP takes the plain mean of the ranks, and waits for a gradient of every parameter, used or not.
+        return figures["loss"] * share * ranks.count() + 0 * torch.stack([each.sum() for each in self._trained]).sum()
 
-    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
-        loss.backward(inputs=self._trained)
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         nn.utils.clip_grad_norm_(self._trained, _LARGEST_NORM, foreach=True)
+        step, steps = self._batches.step, self._schedule.epochs * len(self._batches)
+        for group in optimizer.param_groups:
+            group["lr"] = self._schedule.learning_rate * min((step + 1) / (_WARM_UP * steps + 1), 1 - step / steps)
 
     def on_train_epoch_end(self) -> None:
-        figures, self._figures = self._figures, {}
-        self._report({name: float(torch.stack(values).mean()) for name, values in figures.items()})
+        total, self._sum = self._sum.over_ranks(), Sum()
+        figures = {name: float(each["sum"]) / each["steps"] for name, each in total.items()}
+        if not math.isfinite(figures["loss"]):
+            raise InputError(f"{self._title}: the loss became {figures['loss']}; lower the learning rate")
+        self.finished.append(figures)
+        moments = self.trainer.optimizers[0].state_dict() if len(self.finished) < self._schedule.epochs else None
+        state = {"model": self.model.state_dict(), "optimizer": moments, "finished": self.finished}
+        self._runner.checkpoints.save(state)
+        self._runner.log(self._title, figures)
 
 
 def descend(
@@ -115,22 +108,32 @@ def descend(
     title: str,
     model: nn.Module,
     parameters: Iterable[Tensor],
-    batches: Batches,
+    batches: Shuffled,
     loss: Loss,
     schedule: Schedule,
     seed: int = 0,
+    precision: str = "32-true",
 ) -> None:
     """Minimise `loss` over those of `parameters` that are not frozen, and log each epoch under `title`.
 
-    Their `model` is on the accelerator meanwhile, and stays in its mode (training or evaluation). Whatever
-    draws from torch's generator, such as shuffling, augmentation and dropout, follows from `seed`.
+    Their `model` is on the accelerator meanwhile, and stays in its mode (training or evaluation). Whatever draws from
+    torch's generator, such as augmentation and dropout, follows from `seed`, the epoch and the rank. `loss` must keep
+    nothing from one step to the next, since a rerun starts at any epoch.
     """
-    parameters = [each for each in parameters if each.requires_grad]
-    if parameters and schedule.epochs and batches.groups:
-        with seeded(seed):
-            module = Descent(model, parameters, loss, schedule, partial(_report, runner, title))
-            runner.fit(title, module, batches, schedule.epochs)
-        model.zero_grad()
+    trained = {each for each in parameters if each.requires_grad}
+    if not (trained and schedule.epochs and len(batches)):
+        return
+    others = [each for each in model.parameters() if each.requires_grad and each not in trained]
+    with seeded(seed), _frozen(others), Bar(title, schedule.epochs * len(batches)) as bar:
+        module = Descent(runner, title, model, batches, loss, schedule, seed)
+        runner.checkpoints.step(title, precision)
+        if checkpoint := runner.checkpoints.load():
+            module.resume(checkpoint)
+            bar.advance(len(module.finished) * len(batches))
+        if left := schedule.epochs - len(module.finished):
+            fit(module, batches, runner.accelerator, bar, left, precision, together=True)
+    model.zero_grad()
+    model.load_state_dict(ranks.first(model.state_dict))  # batch statistics have seen each rank's own last batch
 
 
 @contextmanager
@@ -141,7 +144,12 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _report(runner: Runner, title: str, figures: dict[str, float]) -> None:
-    if not math.isfinite(figures["loss"]):
-        raise InputError(f"{title}: the loss became {figures['loss']}; lower the learning rate")
-    runner.log(title, figures)
+@contextmanager
+def _frozen(parameters: list[nn.Parameter]) -> Iterator[None]:
+    for each in parameters:
+        each.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for each in parameters:
+            each.requires_grad_()

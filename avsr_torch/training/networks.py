@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.emissions import NeuralEmissions
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, listing
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.hmm import viterbi
 from avsr_torch.language import WordModels
@@ -21,7 +21,6 @@ from avsr_torch.training.gradient import seeded
 from avsr_torch.training.networks_fit import Lesson, NetworkSettings, fit_network
 from avsr_torch.training.passes import Statistics
 from avsr_torch.training.reestimation import transcript_grammar
-from avsr_torch.training.selection import listing
 from avsr_torch.training.stream_stages import StreamStages
 
 

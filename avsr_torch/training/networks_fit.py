@@ -94,13 +94,13 @@ def fit_network(
         return _augmented(chosen, read([lesson.example for lesson in chosen]).signals[name], settings)
 
     batches = Shuffled(lessons, [len(lesson.speech) for lesson in lessons], settings.batch_size, load)
-    schedule, whole = settings.schedule, emissions.network
+    runner, schedule, whole = context.runner, settings.schedule, emissions.network
     for index, network in enumerate(whole.members if isinstance(whole, Ensemble) else [whole]):
         member = NeuralEmissions(network, emissions.num_states, emissions.shape, emissions.stride, _TRAINING_DOUBT)
         member.log_prior.copy_(emissions.log_prior)
-        loss = _Loss(context, member, settings, schedule.epochs * len(batches.groups))
+        loss = _Loss(context, member, settings, batches)
         title, seed = f"{name}: network {index + 1} of {settings.members}", context.seed * settings.members + index
-        descend(context.runner, title, member.train(), member.parameters(), batches, loss, schedule, seed)
+        descend(runner, title, member.train(), member.parameters(), batches, loss, schedule, seed, runner.precision)
     emissions.eval()
 
 
@@ -139,31 +139,24 @@ def _augmented(lessons: Sequence[Lesson], clips: Sequence[Signal], settings: Net
 
 
 class _Loss:
-    """Cross-entropy per frame, to which the last part of the `total` batches adds the sequence loss."""
+    """Cross-entropy per frame, to which the last part of the schedule adds the sequence loss."""
 
-    def __init__(self, context: Context, emissions: NeuralEmissions, settings: NetworkSettings, total: int) -> None:
-        self.emissions, self.settings = emissions, settings
+    def __init__(
+        self, context: Context, emissions: NeuralEmissions, settings: NetworkSettings, batches: Shuffled
+    ) -> None:
+        self.emissions, self.settings, self.batches = emissions, settings, batches
         self.sentences = fixed_sentence_loss(context, settings.sequence_scale)
-        self.frames_only = round(total * (1 - settings.sequence_share))
-        self.device, self.fast = context.runner.accelerator, _has_bfloat16(context.runner.accelerator)
+        self.frames_only = round(settings.schedule.epochs * len(batches) * (1 - settings.sequence_share))
 
     def __call__(self, batch: _Batch) -> dict[str, Tensor]:
-        emissions, settings = self.emissions, self.settings
-        self.frames_only -= 1
-        with torch.autocast(self.device, torch.bfloat16, self.fast):
-            log_posteriors = emissions.log_posteriors(batch.steps)
-        inside = torch.arange(batch.steps.shape[1], device=self.device) < batch.lengths[:, None]
+        emissions, device = self.emissions, batch.steps.device
+        log_posteriors = emissions.log_posteriors(batch.steps)
+        inside = torch.arange(batch.steps.shape[1], device=device) < batch.lengths[:, None]
         cross_entropy = -(log_posteriors.gather(2, batch.states).mean(2) * inside).sum() / inside.sum().clamp(min=1)
-        if self.frames_only >= 0:
+        if self.batches.step < self.frames_only:
             return {"loss": cross_entropy, "cross_entropy": cross_entropy}
-        scores = emissions.scores(log_posteriors).repeat_interleave(emissions.stride, 1)
-        sequence = self.sentences(scores, batch.transcripts, batch.lengths * emissions.stride).mean()
-        total = cross_entropy + settings.sequence_weight * sequence
+        with torch.autocast(device.type, enabled=False):
+            scores = emissions.scores(log_posteriors).repeat_interleave(emissions.stride, 1)
+            sequence = self.sentences(scores, batch.transcripts, batch.lengths * emissions.stride).mean()
+        total = cross_entropy + self.settings.sequence_weight * sequence
         return {"loss": total, "cross_entropy": cross_entropy, "sequence": sequence}
-
-
-def _has_bfloat16(device: str) -> bool:
-    """Elsewhere it is emulated, and slower than float32."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,83 +1,90 @@
 """Passes over a corpus in Lightning: each adds up statistics batch by batch, then acts on their total."""
 
-import logging
-import signal
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import CSVLogger
-from pytorch_lightning.utilities.exceptions import SIGTERMException
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from pytorch_lightning.loggers.csv_logs import ExperimentWriter
 from torch import nn
 from torch.utils.data import DataLoader
 
+from avsr_torch.data.cache import FeatureCache
 from avsr_torch.errors import InputError
+from avsr_torch.training import ranks
+from avsr_torch.training.checkpoints import Checkpoints, writing
+from avsr_torch.training.fitting import Bar, fit
+from avsr_torch.training.lifeline import end_with_parent
+from avsr_torch.training.sums import Statistics, Sum, has_lists
 
-Statistics = Mapping[Any, Any]
-"""Nested mappings of things that `+` accumulates: float64 tensors, numbers and lists."""
+__all__ = ["Batches", "Runner", "Statistics"]
 
 
-class Batches(pl.LightningDataModule):
+@dataclass
+class Batches:
     """Calls `load` on each group of items, in `workers` processes if that is not 0."""
 
-    def __init__(self, groups: Sequence[Any], load: Callable[[Any], Any], workers: int = 0) -> None:
-        super().__init__()
-        self.groups, self.load, self.workers = groups, load, workers
+    groups: Sequence[Any]
+    load: Callable[[Any], Any]
+    workers: int = 0
 
-    def train_dataloader(self) -> DataLoader:
-        groups: Any = self.groups
-        return DataLoader(groups, batch_size=None, collate_fn=self.load, num_workers=min(self.workers, len(groups)))
+    @property
+    def own(self) -> range:
+        """The groups of this rank. Each stays whole and is nobody else's, so the ranks' number changes no result."""
+        return range(ranks.rank(), len(self.groups), ranks.count())
+
+    def loader(self) -> DataLoader:
+        groups: Any = [self.groups[index] for index in self.own]
+        workers = min(self.workers, len(groups))
+        return DataLoader(groups, None, collate_fn=self.load, num_workers=workers, worker_init_fn=_start_worker)
+
+
+def _start_worker(number: int) -> None:
+    end_with_parent()
 
 
 class Accumulation(pl.LightningModule):
-    """One epoch sums `collect(batch)` and hands the total to `update`."""
+    """Sums `collect(batch)` over the batches that have the numbers `own`. No step waits for another rank."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        collect: Callable[[Any], Statistics],
-        update: Callable[[Statistics], None],
-    ) -> None:
+    def __init__(self, model: nn.Module, collect: Callable[[Any], Statistics], own: range) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model, self._collect, self._update = model, collect, update
-        # Not a buffer: DDP would overwrite it with the first rank's.
-        self._total: Statistics = {}
+        self.model, self._collect, self._own, self.sum = model, collect, own, Sum()
 
     def configure_optimizers(self) -> None:
         return None
 
     @torch.no_grad()
-    def training_step(self, batch: Any) -> None:
-        self._total = _added(self._total, self._collect(batch))
-
-    @torch.no_grad()
-    def on_train_epoch_end(self) -> None:
-        total, self._total = self._total, {}
-        self._update(total)
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        self.sum.add(self._own[batch_idx], self._collect(batch))
 
 
 class Runner:
-    """Runs each stage as one `Trainer.fit`, with a progress bar, and keeps the figures that the stages log.
+    """Shares each pass among the ranks, keeps its total for a rerun, and keeps the figures that the stages log.
+
+    Every rank runs every stage. But `collect` sees only that rank's batches, and on a rerun perhaps none, so it must
+    change nothing: all that it finds goes into what it returns.
 
     Args:
-        directory: where `metrics.csv` is written.
-        accelerator: "cpu", "cuda", or "auto" for CUDA where there is a GPU.
+        directory: where `metrics.csv` and `checkpoints/` are written.
+        accelerator, precision: see `conf/trainer/default.yaml`.
+        key: a digest of all that the run depends on. Without one, no checkpoints are kept.
     """
 
-    def __init__(self, directory: Path, accelerator: str = "auto") -> None:
-        if accelerator not in ("auto", "cpu", "cuda") or (accelerator == "cuda" and not torch.cuda.is_available()):
-            raise InputError(f"trainer.accelerator={accelerator} is not available here: choose auto or cpu")
-        self.accelerator = "cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu"
-        self.directory = directory
-        self.logger = CSVLogger(directory, name="", version="")
+    def __init__(
+        self, directory: Path, accelerator: str = "auto", precision: str = "auto", key: str | None = None
+    ) -> None:
+        self.directory, self.accelerator = directory, available(accelerator)
+        native = "bf16-mixed" if _has_bfloat16(self.accelerator) else "32-true"
+        self.precision = native if precision == "auto" else precision
+        self.checkpoints = Checkpoints(directory / "checkpoints", key)
         self.history: list[tuple[str, dict[str, float]]] = []
-        logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+        self._metrics: ExperimentWriter | None = None
 
     def run(
         self,
@@ -88,27 +95,21 @@ class Runner:
         update: Callable[[Statistics], None],
         passes: int = 1,
     ) -> None:
-        """`model` is on the accelerator while `collect` and `update` run, and on the CPU afterwards."""
-        self.fit(title, Accumulation(model, collect, update), batches, passes)
-
-    def fit(self, title: str, module: pl.LightningModule, batches: Batches, passes: int) -> None:
-        with warnings.catch_warnings(), _Bar(title, passes * len(batches.groups)) as bar:
-            # Advice for gradient training, such as on workers and optimisers, does not apply to these passes.
-            warnings.filterwarnings("ignore", module="(pytorch_lightning|lightning_fabric)")
-            trainer = pl.Trainer(
-                accelerator=self.accelerator,
-                devices=1,
-                max_epochs=passes,
-                logger=False,
-                callbacks=[bar],
-                enable_checkpointing=False,
-                enable_model_summary=False,
-                enable_progress_bar=False,
-            )
-            try:
-                trainer.fit(module, datamodule=batches)
-            except SIGTERMException:  # its exit status is 0, as if training had finished
-                raise SystemExit(128 + signal.SIGTERM) from None
+        """`model` is on the accelerator while `collect` runs. For `update`, it and the total are on the CPU."""
+        with Bar(title, passes * len(batches.own)) as bar, torch.no_grad():
+            for _ in range(passes):
+                self.checkpoints.step(title)
+                total = self.checkpoints.load()
+                if total is None:
+                    module = Accumulation(model, collect, batches.own)
+                    if batches.own:
+                        fit(module, batches.loader(), self.accelerator, bar)
+                    total = module.sum.over_ranks()
+                    if not has_lists(total):  # which grow with the corpus, and may hold anything
+                        self.checkpoints.save(total)
+                else:
+                    bar.advance(len(batches.own))
+                update(total)
 
     def total(self, title: str, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics]) -> Statistics:
         """The sum of `collect(batch)` over one pass."""
@@ -116,37 +117,34 @@ class Runner:
         self.run(title, model, batches, collect, totals.append)
         return totals[0]
 
+    @contextmanager
+    def scratch(self) -> Iterator[FeatureCache]:
+        """An empty cache that lasts as long as the block."""
+        with self.checkpoints.scratch() as folder:
+            yield FeatureCache(folder)
+
     def log(self, title: str, figures: dict[str, float]) -> None:
-        row: dict[str, Any] = {"stage": title, **figures}
-        self.logger.log_metrics(row, step=len(self.history))
-        self.logger.save()
+        ranks.first(partial(self._write_metrics, {"stage": title, **figures}))
         self.history.append((title, figures))
 
-
-class _Bar(pl.Callback):
-    def __init__(self, title: str, steps: int) -> None:
-        columns = (
-            TextColumn("{task.description:<44}", markup=False),
-            BarColumn(20),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-        )
-        # No thread of its own, which a forked worker could inherit in the middle of a write.
-        self._progress = Progress(*columns, console=Console(stderr=True), auto_refresh=False)
-        self._task = self._progress.add_task(title, total=steps)
-
-    def __enter__(self) -> "_Bar":
-        self._progress.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._progress.stop()
-
-    def on_train_batch_end(self, *arguments: Any) -> None:
-        self._progress.update(self._task, advance=1, refresh=True)
+    def _write_metrics(self, row: dict[str, Any]) -> None:
+        with writing(self.directory):
+            if self._metrics is None:
+                with warnings.catch_warnings(action="ignore"):  # that the folder is not empty
+                    self._metrics = ExperimentWriter(str(self.directory))
+            self._metrics.log_metrics(row, len(self.history))
+            self._metrics.save()
 
 
-def _added(total: Any, more: Any) -> Any:
-    if isinstance(total, Mapping):
-        return {**total, **{key: _added(total[key], value) if key in total else value for key, value in more.items()}}
-    return total + more
+def available(accelerator: str) -> str:
+    """The kind of device that `accelerator` stands for on this machine."""
+    if accelerator not in ("auto", "cpu", "cuda") or (accelerator == "cuda" and not torch.cuda.is_available()):
+        raise InputError(f"trainer.accelerator={accelerator} is not available here: choose auto or cpu")
+    return "cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _has_bfloat16(accelerator: str) -> bool:
+    """Elsewhere it is emulated, and slower than float32."""
+    if accelerator == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

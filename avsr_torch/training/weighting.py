@@ -2,6 +2,7 @@
 
 import logging
 import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean
@@ -97,21 +98,20 @@ class Weighting:
         return [copy for copy in copies if copy.usable and not copy.error]
 
     def _fit(self, context: Context, name: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
-        def load(chosen: Sequence[Scored]) -> Scored:
-            batch = _padded(chosen)
+        def vary(clip: Scored, draw: random.Random) -> Scored:
+            scores, valid, frames = dict(clip.scores.scores), dict(clip.scores.valid), int(clip.scores.lengths)
             # Scores that look sound and yet belong to another moment stand for the damage that nobody foresaw. The
             # first stream is spared, so that it has the last word where two sound streams disagree.
-            for row, frames in enumerate(batch.scores.lengths.tolist()):
-                for stream in () if batch.damaged[row] else fusion.streams:
-                    if stream in others and torch.rand(()) < self.mismatch:
-                        lag = int(torch.randint(frames, ()))
-                        for tensor in (batch.scores.scores[stream], batch.scores.valid[stream]):
-                            tensor[row, :frames] = tensor[row, :frames].roll(lag, 0)
-                if torch.rand(()) < _OUTAGE:
-                    start, end = (frames * (3 * torch.rand(2) - 1)).clamp(0, frames).int().sort().values.tolist()
-                    lost = fusion.streams[int(torch.randint(len(fusion.streams), ()))]
-                    batch.scores.valid[lost][row, start:end] = False
-            return batch
+            for stream in () if clip.damaged[0] else fusion.streams:
+                if stream in others and draw.random() < self.mismatch:
+                    lag = draw.randrange(frames)
+                    scores[stream], valid[stream] = scores[stream].roll(lag, 1), valid[stream].roll(lag, 1)
+            if draw.random() < _OUTAGE:
+                start, end = sorted(max(int(frames * draw.uniform(-1, 2)), 0) for _ in range(2))
+                lost = draw.choice(fusion.streams)
+                valid[lost] = valid[lost].clone()
+                valid[lost][:, start:end] = False
+            return clip._replace(scores=Scores(scores, valid, clip.scores.lengths))
 
         words = context.model.words
         rule = fusion.rule
@@ -125,10 +125,10 @@ class Weighting:
                 return sentences(fusion(batch.scores, words), batch.words, lengths).mean()
             # Weight has a price, or a ruined stream would keep whatever did no harm on these few clips.
             weights = rule.weighting(scores, valid)
-            price = self.cost * (weights / rule.weighting.unit).sum() / lengths.sum()
-            return sentences(rule.weighted(scores, valid, weights), batch.words, lengths).mean() + price
+            price = self.cost * (weights / rule.weighting.unit).sum((1, 2)) / lengths
+            return (sentences(rule.weighted(scores, valid, weights), batch.words, lengths) + price).mean()
 
-        batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, load)
+        batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, _padded, vary)
         title = f"{name}: sequence training"
         descend(context.runner, title, fusion.train(), fusion.parameters(), batches, loss, self._schedule, context.seed)
         fusion.eval()
@@ -142,7 +142,8 @@ def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) 
         scores, valid, _ = model.scorer(batch.observations, names)
         clips = []
         for row, example in enumerate(batch.examples):
-            own = [{name: each[name][row, None, : example.length].cpu() for name in names} for each in (scores, valid)]
+            frames = row, None, slice(example.length)
+            own = [{name: each[name][frames].to("cpu", copy=True) for name in names} for each in (scores, valid)]
             clips.append(
                 Scored(
                     Scores(own[0], own[1], torch.tensor([example.length])), [example.words], [bool(example.corruptions)]
