@@ -38,13 +38,11 @@ def runs_elsewhere(hydra: DictConfig) -> bool:
     return not hydra.launcher._target_.endswith(".BasicLauncher")
 
 
-def is_first_task() -> bool:
-    return os.environ.get("SUBMITIT_LOCAL_GLOBALID", os.environ.get("SLURM_PROCID", "0")) == "0"
-
-
-def is_one_of_several_tasks() -> bool:
-    """Whether `srun` or `torchrun` has started this command more than once."""
-    return any(os.environ.get(name, "1") != "1" for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"))
+def leave_allocation(hydra: DictConfig) -> None:
+    """Jobs that are submitted from inside a Slurm job would inherit its variables, and take them for their own."""
+    if hydra.launcher._target_.endswith(".SlurmLauncher") and "SLURM_JOB_ID" in os.environ:
+        for name in [name for name in os.environ if re.match("SLURM_(?!CONF)", name)]:
+            del os.environ[name]
 
 
 def share_machine(hydra: DictConfig) -> dict[str, str | None]:
@@ -99,12 +97,12 @@ def _slurm_gpus(accelerator: str) -> bool:
 
 @contextmanager
 def outliving_jobs(on_death: Callable[[str], None]) -> Iterator[None]:
-    """Hydra's submitit launchers give up a whole sweep at the first job that is killed, and have no setting for it."""
+    """Hydra's submitit launchers end a sweep with a traceback if one job is killed, or if Slurm refuses them."""
     if find_spec("submitit") is None:
         yield
         return
-    from submitit import Job
-    from submitit.core.utils import UncompletedJobError
+    from submitit import Executor, Job
+    from submitit.core.utils import FailedJobError, UncompletedJobError
 
     def results(job: Job, waited: Callable[[Job], list[Any]] = Job.results) -> list[Any]:
         try:
@@ -114,5 +112,11 @@ def outliving_jobs(on_death: Callable[[str], None]) -> Iterator[None]:
             on_death(f"job {job.job_id} was killed or crashed; its logs are in {job.paths.folder}{lines}")
             return [JobReturn(status=JobStatus.COMPLETED, _return_value=math.inf)]
 
-    with patch.object(Job, "results", results):
+    def map_array(*arguments: Any, submitted: Callable[..., list[Job]] = Executor.map_array) -> list[Job]:
+        try:
+            return submitted(*arguments)
+        except FailedJobError as error:
+            raise SystemExit(f"{error}\nSlurm refused the jobs: see the settings under hydra.launcher") from None
+
+    with patch.object(Job, "results", results), patch.object(Executor, "map_array", map_array):
         yield

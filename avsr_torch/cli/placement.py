@@ -48,7 +48,7 @@ class Place(NamedTuple):
 
 def find_place(trainer: Trainer) -> tuple[Place, bool]:
     """Also whether this process has a node to itself and is to start that node's ranks, where it might be one rank."""
-    place = _launched() or _by_hand(trainer.num_nodes)
+    place = launched() or _by_hand(trainer.num_nodes)
     if place.total == trainer.num_nodes:
         return place, trainer.devices != 1
     if trainer.devices != "auto" and int(trainer.devices) * trainer.num_nodes not in (1, place.total):
@@ -59,7 +59,7 @@ def find_place(trainer: Trainer) -> tuple[Place, bool]:
     return place, False
 
 
-def _launched() -> Place | None:
+def launched() -> Place | None:
     """The innermost launcher counts, as in `srun torchrun`."""
     given = os.environ
     if "RANK" in given and "WORLD_SIZE" in given:

@@ -15,8 +15,8 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from avsr_torch.cli import datasets, jobs, launchers, report
-from avsr_torch.data.cache import content_digest, file_digest
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.cli.placement import Place, launched
+from avsr_torch.data.cache import file_digest
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.sweeps import BESIDE_RESULTS, Job, claim, jobs_in
@@ -32,10 +32,12 @@ class Sweep(Callback, metaclass=Singleton):
         self.began = datetime.now(UTC).isoformat(" ", "microseconds")
         self.directory = Path(os.path.abspath(str(config.hydra.sweep.dir)))  # noqa: PTH100  # as Hydra does
         self.deaths: list[str] = []
+        elsewhere = launchers.runs_elsewhere(config.hydra)
         try:
-            if launchers.is_one_of_several_tasks():
+            if (launched() or Place()).total > 1 or (config.trainer.num_nodes != 1 and not elsewhere):
                 raise InputError("each task would run the whole sweep: start it once, with hydra/launcher=slurm")
             jobs.check_writable(self.directory)
+            launchers.leave_allocation(config.hydra)
             self.environment = launchers.share_machine(config.hydra)
         except (InputError, OmegaConfBaseException) as error:
             raise SystemExit(f"{self.command}: {error}") from None  # of any other exception, Hydra only warns
@@ -43,7 +45,7 @@ class Sweep(Callback, metaclass=Singleton):
     def run(self, config: DictConfig, hydra: DictConfig, work: Callable[[Path], float]) -> float:
         """One job's error rate. To an optimising sweeper, a job that failed is infinitely bad."""
         launchers.adopt(self.environment)
-        proposed, first = Path(hydra.runtime.output_dir), launchers.is_first_task()
+        proposed, first = Path(hydra.runtime.output_dir), (launched() or Place()).number == 0
         if not proposed.is_relative_to(self.directory):
             raise InputError("a sweep has one output_dir, in which each job gets a folder")
         identity = _identity(config) or f"{self.began} {hydra.job.num}"
@@ -89,17 +91,10 @@ def _identity(config: DictConfig) -> str | None:
     try:
         settings = {name: value for name, value in jobs.plain(config).items() if name not in BESIDE_RESULTS}
         fold = datasets.splits(config.data)
-        clips = [[_content(each) for each in part] for part in (fold.train, fold.dev, fold.test)]
+        clips = [[(each, each.speaker) for each in part] for part in (fold.train, fold.dev, fold.test)]
         files = [file_digest(str(path)) for path in (config.get("grammar"), config.data.noise) if path is not None]
         models = [config[name] for name in ("model_dir", "init_from") if config.get(name) is not None]
         own = [*jobs.own_components(settings), *jobs.classes(config)]
         return fingerprint(settings, clips, files, [model_fingerprint(Path(str(each))) for each in models], own)
     except Exception:  # the job meets the same fault, and reports it
         return None
-
-
-def _content(utterance: Utterance) -> list[str | None]:
-    try:
-        return [content_digest(utterance.clip), utterance.text, utterance.speaker]
-    except InputError:  # a clip that is skipped
-        return []

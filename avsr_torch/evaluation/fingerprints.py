@@ -13,6 +13,7 @@ from torch import nn
 import avsr_torch
 from avsr_torch.data.cache import content_digest, file_digest
 from avsr_torch.data.manifest import Utterance
+from avsr_torch.errors import InputError
 from avsr_torch.recognition.components import describe
 
 
@@ -27,7 +28,10 @@ def model_fingerprint(directory: Path, classes: Iterable[type] = ()) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Utterance):
-        return [content_digest(value.clip), value.text]
+        try:
+            return [content_digest(value.clip), value.text]
+        except InputError:  # a clip that will be skipped
+            return None
     if isinstance(value, nn.Module):
         return [type(value), describe(value), getattr(value, "digest", None)]
     source = getattr(sys.modules[value.__module__], "__file__", None)

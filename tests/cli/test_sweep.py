@@ -140,7 +140,10 @@ def test_a_job_that_another_sweep_is_running_is_waited_for_and_not_done_twice(tm
 
 
 def test_a_sweep_that_srun_starts_twice_is_refused(study, monkeypatch):
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    for name, value in {"STEP_NUM_TASKS": 2, "STEP_NODELIST": "localhost", "JOB_ID": 1, "STEP_ID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    for name in ("SLURM_PROCID", "SLURM_LOCALID"):
+        monkeypatch.setenv(name, "0")
     assert "each task would run the whole sweep" in study("2")
 
 
