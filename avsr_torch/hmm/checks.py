@@ -6,14 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_FEW = 64  # numbers that Python compares sooner than torch can start to
+
 
 def check_shape(name: str, tensor: Tensor, *allowed: tuple[int | str, ...]) -> None:
     """Require one of the shapes, in which a string stands for any size."""
+    actual = tensor.shape
     for shape in allowed:
-        if tensor.ndim == len(shape) and all(
-            isinstance(wanted, str) or wanted == size for wanted, size in zip(shape, tensor.shape, strict=True)
-        ):
-            return
+        if len(actual) == len(shape):
+            for wanted, size in zip(shape, actual, strict=True):  # a generator would double the time of every check
+                if not isinstance(wanted, str) and wanted != size:
+                    break
+            else:
+                return
     expected = " or ".join(f"[{', '.join(map(str, shape))}]" for shape in allowed)
     raise ValueError(f"{name} must have shape {expected}, got {list(tensor.shape)}")
 
@@ -46,7 +51,8 @@ def check_range(name: str, values: Tensor, lowest: int, highest: float = inf) ->
     """Require `lowest <= values <= highest`, and return the largest value."""
     if values.numel() == 0:
         return lowest
-    smallest, largest = map(int, values.aminmax())
+    few = values.ndim == 1 and values.numel() <= _FEW
+    smallest, largest = (min(listed := values.tolist()), max(listed)) if few else map(int, values.aminmax())
     if smallest < lowest or largest > highest:
         expected = f"at least {lowest}" if highest == inf else f"between {lowest} and {highest}"
         raise ValueError(f"{name} must be {expected}, got {smallest if smallest < lowest else largest}")

@@ -1,6 +1,6 @@
 """The operators' derivatives. Importing this module registers them."""
 
-from math import inf
+from math import inf, isfinite
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ Gradients = tuple[Tensor | None, ...]
 
 def sum_by_column(of_states: Tensor, columns: Tensor, scores: Tensor) -> Tensor:
     """Add up values [B, T, S] over the states that read each column of the scores, which gives [B, T, P]."""
-    return torch.zeros_like(scores).scatter_add_(2, columns[:, None].expand_as(of_states), of_states)
+    return torch.zeros_like(scores).scatter_add_(2, columns.unsqueeze(1).expand_as(of_states), of_states)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -30,9 +30,16 @@ def _restore(ctx: Any) -> tuple[Trellis, tuple[Tensor, ...]]:
     return Trellis._make((*saved[: _FIELDS - 1], ctx.num_junctions)), saved[_FIELDS - 1 :]
 
 
-def _scale(grad: Tensor, log_total: Tensor, like: Tensor) -> Tensor:
-    """Return the gradient of each sequence's total [B, 1], without whatever -inf made of it downstream."""
-    return grad.masked_fill(log_total == -inf, 0).to(like.dtype)[:, None]
+def _scale(grad: Tensor, log_total: Tensor, like: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return the gradient of each sequence's total [B, 1], without whatever -inf made of it downstream.
+
+    Also return the sequences [B, 1] that are spoiled but left out of the loss, so that their NaN must not spread. That
+    is None where looking costs no wait and shows that all totals are finite.
+    """
+    if type(log_total) is Tensor and log_total.is_cpu and isfinite(sum(log_total.tolist())):  # tracing uses subclasses
+        return grad.to(like.dtype).unsqueeze(1), None
+    scale = grad.masked_fill(log_total == -inf, 0).to(like.dtype)[:, None]
+    return scale, (scale == 0) & log_total.isnan()[:, None]
 
 
 def _last_frames(trellis: Trellis) -> Tensor:
@@ -41,9 +48,9 @@ def _last_frames(trellis: Trellis) -> Tensor:
     return (lengths - 1).clamp(0, frames - 1)[:, None][:, :frames]
 
 
-def _without(ignored: Tensor, gradient: Tensor) -> Tensor:
-    """Zero the `ignored` [B, 1] sequences. Where looking costs no wait, and none is, that saves a pass."""
-    if type(ignored) is Tensor and ignored.is_cpu and not ignored.any():  # tracing uses subclasses
+def _without(ignored: Tensor | None, gradient: Tensor) -> Tensor:
+    """Zero the `ignored` [B, 1] sequences."""
+    if ignored is None:
         return gradient
     return gradient.masked_fill(ignored[..., None] if gradient.ndim == 3 else ignored, 0)
 
@@ -59,18 +66,18 @@ def _forward_backward_gradients(
     if grad_total is None and grad_posteriors is None and grad_counts is None:
         return tuple(gradients)
 
-    scale = _scale(torch.zeros_like(log_total) if grad_total is None else grad_total, log_total, scores)
-    ignored = (scale == 0) & log_total.isnan()[:, None]  # spoiled, but left out of the loss: its NaN must not spread
+    scale, ignored = _scale(torch.zeros_like(log_total) if grad_total is None else grad_total, log_total, scores)
     of_states, of_arcs = posteriors, counts
     if grad_posteriors is not None or grad_counts is not None:
         state_values = torch.zeros_like(posteriors) if grad_posteriors is None else grad_posteriors
         counted = grad_counts is not None and counts.shape[1] > 0
         arc_values = grad_counts if counted else scores.new_zeros(scores.shape[0], trellis.source.shape[1])
-        of_states, of_arcs = ops.covariances(*trellis, state_values, arc_values)
+        of_states, of_arcs = ops.covariances.registered(*trellis, state_values, arc_values)
         if grad_total is not None:
             of_states = of_states + posteriors * scale[..., None]
             of_arcs = of_arcs + counts * scale if for_arcs else of_arcs
-        ignored = ignored & (state_values == 0).flatten(1).all(1, keepdim=True)
+        if ignored is not None:
+            ignored = ignored & (state_values == 0).flatten(1).all(1, keepdim=True)
         scale = torch.ones_like(scale)
 
     def of_weights(unscaled: Tensor, weights: Tensor) -> Tensor:
@@ -79,7 +86,7 @@ def _forward_backward_gradients(
     if for_scores and columns is None:
         gradients[0] = _without(ignored, of_states * scale[..., None])
     if for_scores and columns is not None:
-        gradients[0] = _without(ignored, sum_by_column(of_states, columns, scores).mul_(scale[..., None]))
+        gradients[0] = _without(ignored, sum_by_column(of_states, columns, scores).mul_(scale.unsqueeze(2)))
     if for_arcs:
         gradients[1] = of_weights(of_arcs, trellis.log_arcs)
     if for_initial:
@@ -90,14 +97,14 @@ def _forward_backward_gradients(
     return tuple(gradients)
 
 
-def _viterbi_gradients(ctx: Any, grad_score: Tensor | None, *_: None) -> Gradients:
+def _viterbi_gradients(ctx: Any, grad_score: Tensor | None, *of_indices: None) -> Gradients:
     """The best score's gradient counts what its path uses."""
     trellis, (score, states, arcs) = _restore(ctx)
     scores, columns = trellis.scores, trellis.columns
     gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
     if grad_score is None:
         return tuple(gradients)
-    scale = _scale(grad_score, score, scores)
+    scale, _ = _scale(grad_score, score, scores)
 
     def tally(used: Tensor, weights: Tensor) -> Tensor:
         counts = scores.new_zeros(len(scores), weights.shape[1] + 1)  # -1 is counted in front, and dropped
@@ -124,6 +131,6 @@ def _refuse(ctx: Any, *_: Tensor) -> Gradients:
     )
 
 
-torch.library.register_autograd("avsr_torch::forward_backward", _forward_backward_gradients, setup_context=_save)
-torch.library.register_autograd("avsr_torch::viterbi", _viterbi_gradients, setup_context=_save)
-torch.library.register_autograd("avsr_torch::covariances", _refuse)
+ops.forward_backward.differentiate(_save, _forward_backward_gradients)
+ops.viterbi.differentiate(_save, _viterbi_gradients)
+torch.library.register_autograd(ops.covariances.registered, _refuse)

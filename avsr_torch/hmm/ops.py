@@ -5,9 +5,11 @@ They are registered without `torch.library.custom_op`, whose first call imports 
 
 from collections.abc import Callable
 from math import nan
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from avsr_torch.hmm import kernels
 from avsr_torch.hmm.checks import check_range
@@ -22,21 +24,55 @@ _FIELDS = len(Trellis._fields)
 Outputs = tuple[Tensor, ...]
 
 
-def _define(name: str, arguments: str, num_outputs: int, run: Callable, allocate: Callable) -> Callable[..., Outputs]:
-    qualified = f"avsr_torch::{name}"
-    schema = f"({arguments}) -> ({', '.join(['Tensor'] * num_outputs)})"
-    torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(qualified, "default", run)
-    torch.library.register_fake(qualified, allocate)
-    return getattr(torch.ops.avsr_torch, name).default
+class Operator:
+    """A registered operator. Eager calls on plain tensors go around the dispatcher, which outweighs a small batch."""
+
+    def __init__(self, name: str, arguments: str, num_outputs: int, run: Callable, allocate: Callable) -> None:
+        qualified = f"avsr_torch::{name}"
+        schema = f"({arguments}) -> ({', '.join(['Tensor'] * num_outputs)})"
+        torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag])
+        torch.library.impl(qualified, "default", run)
+        torch.library.register_fake(qualified, allocate)
+        self.registered = getattr(torch.ops.avsr_torch, name).default
+        self._run = self._run_recorded = run
+
+    def differentiate(self, save: Callable, backward: Callable) -> None:
+        """Give both ways of calling the same derivative."""
+        torch.library.register_autograd(self.registered, backward, setup_context=save)
+
+        def forward(ctx: Any, *arguments: Any) -> Outputs:
+            outputs = self._run(*arguments)
+            save(ctx, arguments, outputs)
+            return outputs
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(self.registered.__name__, (torch.autograd.Function,), methods)
+        self._run_recorded = function.apply
+
+    def __call__(self, *arguments: Any) -> Outputs:
+        if _is_watched(arguments):
+            return self.registered(*arguments)
+        return (self._run_recorded if torch.is_grad_enabled() else self._run)(*arguments)
 
 
-def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., Outputs]) -> Callable[..., Outputs]:
+def _is_watched(arguments: tuple) -> bool:
+    """Whether a compiler, a tracer, `vmap`, a mode or a tensor subclass has to see the call."""
+    return (
+        torch.compiler.is_compiling()
+        or type(arguments[0]) is not Tensor
+        or torch.overrides.has_torch_function(arguments)
+        or is_in_torch_dispatch_mode()
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
+
+
+def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., Outputs]) -> Operator:
     """Define the operator for the back ends' function of this name. `allocate` gives its outputs' shapes."""
 
     def run(*arguments: Tensor) -> Outputs:
-        arguments = tuple(x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
-        trellis, rest = _with_safe_lengths(Trellis._make(arguments[:_FIELDS])), arguments[_FIELDS:]
+        dense = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
+        trellis, rest = _with_safe_lengths(Trellis._make(dense[:_FIELDS])), dense[_FIELDS:]
         if trellis.scores.numel() == 0:
             return tuple(output.zero_() for output in allocate(trellis, *rest))
         return getattr(kernels.backend_for(trellis.scores.device.type), name)(trellis, *rest)
@@ -44,7 +80,7 @@ def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., 
     def fake(*arguments: Tensor) -> Outputs:
         return allocate(Trellis._make(arguments[:_FIELDS]), *arguments[_FIELDS:])
 
-    return _define(name, _TRELLIS + extra, num_outputs, run, fake)
+    return Operator(name, _TRELLIS + extra, num_outputs, run, fake)
 
 
 def _with_safe_lengths(trellis: Trellis) -> Trellis:
@@ -110,7 +146,7 @@ covariances = _recursion(
 )
 viterbi = _recursion("viterbi", "", 3, lambda trellis: (_totals(trellis), *_path(trellis.scores)))
 viterbi_forward = _recursion("viterbi_forward", "", 3, _pointers_and_scores)
-backtrace = _define(
+backtrace = Operator(
     "backtrace",
     "Tensor backpointers, Tensor source, Tensor last_states, Tensor lengths, SymInt num_states",
     2,

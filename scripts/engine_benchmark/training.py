@@ -16,6 +16,7 @@ from engine_benchmark.measure import OURS, Case, Contender
 def training_cases(device):
     yield "training", "CTC, 30 letters", partial(_ctc, 32, 300, 60, 30, device)
     yield "training", "CTC, short", partial(_ctc, 64, 75, 25, 30, device)
+    yield "training", "CTC, tiny", partial(_ctc, 8, 50, 10, 30, device)
     yield "training", "CTC, 1,000 tokens", partial(_ctc, 32, 200, 40, 1000, device)
     yield "training", "EM, 4 Gaussians", partial(_em, 64, 300, 16, 4, 30, device)
     yield "training", "EM, 2 Gaussians", partial(_em, 20, 1000, 5, 2, 13, device)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from avsr_torch import hmm
@@ -64,7 +65,7 @@ def test_every_operator_passes_opcheck(problem):
         (ops.viterbi_forward, tuple(fixed)),
         (ops.backtrace, (pointers, trellis.source, last_states, LENGTHS, 4)),
     ):
-        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
 
 
 @kernels_only
@@ -92,6 +93,18 @@ def test_a_graph_can_be_built_from_a_matrix_inside_compiled_code(device):
 
     arguments = torch.randn(2, 6, 4, device=device), torch.rand(4, 4, device=device).triu().log()
     assert_close(torch.compile(total, fullgraph=True, backend="aot_eager")(*arguments), total(*arguments))
+
+
+@pytest.mark.filterwarnings("ignore")  # of the checks that a trace leaves out, and of vmap's loop
+def test_tracers_and_vmap_see_the_operator_that_eager_calls_go_around():
+    graph, (traced, other) = dense(3), torch.randn(2, 2, 6, 3)
+
+    def total(scores):
+        return hmm.log_likelihood(scores, graph)
+
+    assert_close(make_fx(total)(traced)(other), total(other))
+    assert_close(torch.jit.trace(total, traced)(other), total(other))
+    assert_close(torch.vmap(total)(other[None])[0], total(other))
 
 
 def test_inference_mode_works(device):
