@@ -67,15 +67,15 @@ def align(scores: Tensor, graph: Graph, lengths: Lengths = None, names: Sequence
 @torch.no_grad()
 def minimum_frames(graph: Graph) -> Tensor:
     """The length of the shortest path, [] or [B], as floats: inf where the graph has no path."""
+    from avsr_torch.hmm.alignment_shortest import relax  # Numba is imported on first use
+
     size, num_states = graph.batch_size or 1, graph.num_states
     source, target, weight_index = (x.expand(size, -1) for x in (graph.source, graph.target, graph.weight_index))
-    usable = (source >= 0) & (graph.log_weights.expand(size, -1).gather(1, weight_index) > -inf)
-    cost = (target < num_states).float().where(usable, inf)
-    source, target = source.clamp(min=0), target.clamp(min=0)
+    source, order = source.where(graph.log_weights.expand(size, -1).gather(1, weight_index) > -inf, -1).sort(1)
     frames = pad(torch.where(graph.log_initial > -inf, 1.0, inf).expand(size, -1), (0, graph.num_junctions), value=inf)
-    while not (relaxed := frames.scatter_reduce(1, target, frames.gather(1, source) + cost, "amin")).equal(frames):
-        frames = relaxed
-    shortest = frames[:, :num_states].where(graph.log_final > -inf, inf).amin(1)
+    frames, source, target = (x.cpu().contiguous() for x in (frames, source, target.gather(1, order)))
+    relax(frames.numpy(), source.numpy(), target.numpy(), num_states)
+    shortest = frames[:, :num_states].to(graph.device).where(graph.log_final > -inf, inf).amin(1)
     return shortest[0] if graph.batch_size is None else shortest
 
 

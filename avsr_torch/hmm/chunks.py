@@ -1,5 +1,6 @@
 """The forward recursions over one chunk of frames at a time. None of these results has a gradient."""
 
+from math import e, log2
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,10 @@ class Filtered(NamedTuple):
     log_filtered: Tensor  # [B, T, S]: log p(state at t | frames up to t); -inf past each length
     log_likelihood: Tensor  # [B]: log p(all frames so far), without final weights
     carry: Carry
+
+    def probabilities(self) -> Tensor:
+        """The exponential of `log_filtered`. Most of it underflows, where `exp` takes eight times as long as `exp2`."""
+        return (self.log_filtered * log2(e)).exp2_()
 
 
 class ViterbiChunk(NamedTuple):

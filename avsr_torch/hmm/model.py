@@ -105,7 +105,7 @@ class HMM(LearnedGraph):
     @torch.no_grad()
     def filter(self, features: Sequences, lengths: Lengths = None) -> Tensor:
         """p(state at t | frames up to t) [B, T, S], without gradients. Append missing frames to predict."""
-        return chunks.forward(*self._prepare(features, lengths, None)).log_filtered.exp()
+        return chunks.forward(*self._prepare(features, lengths, None)).probabilities()
 
     @torch.no_grad()
     def sample(self, length: int, batch_size: int = 1) -> Sample:

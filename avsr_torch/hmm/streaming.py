@@ -21,8 +21,9 @@ class Filter:
 
     def push(self, scores: Tensor, lengths: Lengths = None) -> Tensor:
         """Take the next scores [B, T, P], and return each frame's filtered probabilities [B, T, S]."""
-        log_filtered, _, self._carry = forward(scores, self.graph, lengths, self._carry)
-        return log_filtered.exp()
+        filtered = forward(scores, self.graph, lengths, self._carry)
+        self._carry = filtered.carry
+        return filtered.probabilities()
 
     @property
     def log_likelihood(self) -> Tensor:

@@ -133,9 +133,13 @@ def minimum_duration(graph: Graph, frames: int | Indices) -> Graph:
 
 def _as_rows(name: str, rows: Any, lengths: Lengths) -> tuple[Tensor, Lengths]:
     """A list of rows may be ragged, and then gives its own lengths."""
-    if lengths is None and isinstance(rows, list | tuple) and rows and torch.as_tensor(rows[0]).ndim == 1:
-        return pad_sequence([as_indices(name, row) for row in rows], batch_first=True), [len(row) for row in rows]
-    return as_indices(name, rows), lengths
+    if lengths is not None or not isinstance(rows, list | tuple) or not rows or torch.as_tensor(rows[0]).ndim != 1:
+        return as_indices(name, rows), lengths
+    lengths = [len(row) for row in rows]
+    if all(isinstance(row, list) for row in rows):  # one conversion, and not one for each row
+        longest = max(lengths)
+        return as_indices(name, np.array([row + [0] * (longest - len(row)) for row in rows])), lengths
+    return pad_sequence([as_indices(name, row) for row in rows], batch_first=True), lengths
 
 
 def _checked_counts(lengths: Lengths, rows: Tensor) -> Tensor:
