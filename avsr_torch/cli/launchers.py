@@ -1,5 +1,6 @@
 """What Hydra's launchers need from the `trainer` settings, and what they leave undone."""
 
+import logging
 import math
 import os
 import re
@@ -16,6 +17,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from avsr_torch.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _SUBMITIT = re.compile(r"\+*hydra/launcher=(?:submitit_)?(local|slurm)")
 _LAST_LINES = 3
@@ -114,9 +117,13 @@ def outliving_jobs(on_death: Callable[[str], None]) -> Iterator[None]:
 
     def map_array(*arguments: Any, submitted: Callable[..., list[Job]] = Executor.map_array) -> list[Job]:
         try:
-            return submitted(*arguments)
-        except FailedJobError as error:
-            raise SystemExit(f"{error}\nSlurm refused the jobs: see the settings under hydra.launcher") from None
+            jobs = submitted(*arguments)
+        except FailedJobError:  # sbatch has printed why
+            raise SystemExit("Slurm refused the jobs: change the settings under hydra.launcher") from None
+        log.info("Submitted %s, with logs in %s", ", ".join(job.job_id for job in jobs), jobs[0].paths.folder.parent)
+        return jobs
+
+    logging.getLogger("submitit").propagate = False  # it prints its messages itself
 
     with patch.object(Job, "results", results), patch.object(Executor, "map_array", map_array):
         yield
