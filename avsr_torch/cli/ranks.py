@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
@@ -31,23 +31,27 @@ def run_job(name: str, job: Job, config: DictConfig, directory: Path) -> float:
         # SIGTERM is left to end the process, since no handler would run while it waits for another rank.
         with joined(trainer, place):
             return job(config, directory)
-    with _unwinding_on_sigterm():
-        return _in_worker(job, config, directory, place) if starts_ranks else job(config, directory)
+    # A launcher that has its own handler, as submitit does, outlasts SIGTERM in order to requeue the job.
+    patient = signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    with nullcontext() if patient else _unwinding_on_sigterm():
+        return _in_worker(job, config, directory, place, patient) if starts_ranks else job(config, directory)
 
 
-def _in_worker(job: Job, config: DictConfig, directory: Path, place: Place) -> float:
+def _in_worker(job: Job, config: DictConfig, directory: Path, place: Place, patient: bool) -> float:
     """Lightning would start each rank by running the command again, and with it a whole sweep."""
     ours, theirs = multiprocessing.Pipe()
-    command = [sys.executable, "-P", "-m", "avsr_torch.cli.worker", str(theirs.fileno())]
+    command = [sys.executable, "-P", "-m", "avsr_torch.cli.worker", str(theirs.fileno()), *["patient"] * patient]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    # The worker stops the ranks as soon as `ours` closes, which it does however this process ends.
-    with subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()]) as worker, ours:
-        theirs.close()
-        try:
+    with theirs:
+        worker = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()])
+    try:
+        with ours:  # the worker stops the ranks as soon as this closes, which it does however this process ends
             ours.send((job, OmegaConf.to_container(config, resolve=True), directory, place))
             outcome = ours.recv()
-        except (EOFError, ConnectionError):
-            outcome = ChildProcessError(death("the process that watches the ranks", worker.wait()))
+    except (EOFError, ConnectionError):
+        outcome = ChildProcessError(death("the process that watches the ranks", worker.wait()))
+    finally:
+        worker.wait()
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -61,10 +65,7 @@ def death(who: str, status: int) -> str:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that scratch files and ranks are gone by the time of the exit. A launcher's own handler stays."""
-    if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
+    """So that scratch files and ranks are gone by the time of the exit."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield

@@ -5,14 +5,17 @@ It imports the job's code once and forks, which is safe because it never compute
 
 import gc
 import signal
+import sys
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and hangs up
+    if "patient" in sys.argv:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     gc.disable()  # of imports, which take seconds, nothing is garbage
 
 import logging
 import multiprocessing
-import sys
+import os
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
@@ -116,3 +119,4 @@ def _outcome(run: Callable[[], float]) -> float | Exception:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Python would take most of a second to unload torch

@@ -86,7 +86,13 @@ class Corpus:
         """
         runs = [list(run) for _, run in groupby(range(len(examples)), lambda index: examples[index].utterance.clip)]
         batches = Batches(runs, partial(_survey, self._sources, examples), self.workers)
-        found = runner.total(title, nn.Module(), batches, lambda facts: {"clips": list(facts)}).get("clips", [])
+        try:
+            found = runner.total(title, nn.Module(), batches, lambda facts: {"clips": list(facts)}).get("clips", [])
+        except RuntimeError as error:
+            if not str(error).startswith("DataLoader worker"):
+                raise
+            advice = "if memory ran out, lower data.workers and run the same command to carry on"
+            raise ChildProcessError(f"a process that decodes clips died ({str(error).strip()}); {advice}") from None
         measured = [replace(example, **facts) for example, facts in zip(examples, found, strict=True)]
         # A clip that failed last time may be readable now.
         runner.checkpoints.step([(each.frames, sorted(each.usable), each.error is None) for each in measured])

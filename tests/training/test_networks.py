@@ -92,7 +92,7 @@ def test_init_from_fine_tunes_each_network_but_for_its_output_layer(folder, mode
     for name, before in model.scorer.emissions.items():
         for old, new in zip(before.parameters(), adapted.scorer.emissions[name].parameters(), strict=True):
             assert torch.equal(old, new) == (len(old) == before.num_states)
-    assert adapted.transcribe(test_set[0].clip).text == test_set[0].text
+    assert [adapted.transcribe(each.clip, "audio").text for each in test_set] == [each.text for each in test_set]
 
 
 def test_the_docs_network_trains_reloads_and_repeats_with_its_seed(synthetic, test_set, tmp_path, monkeypatch):
