@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -37,6 +39,7 @@ def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test"), le
             skipped += lost
     if skipped and not lenient:
         log.warning(listing(f"Going on without {len(skipped)} of the clips", skipped))
+    found = _with_one_spelling(found)
     chosen = {part: _of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
     if cuts_words(data):
         words = [str(word) for word in jobs.listed(data.words)]
@@ -58,8 +61,20 @@ def grammar(config: DictConfig) -> Grammar | None:
     return None
 
 
+def _with_one_spelling(parts: dict[str, list[Utterance]]) -> dict[str, list[Utterance]]:
+    """If "Ann" and "ann" were two speakers, a protocol could train on the one that it holds out."""
+    names = dict.fromkeys(each.speaker for clips in parts.values() for each in clips if each.speaker)
+    first = {_person(name): name for name in reversed(names)}
+    spelling: dict[str | None, str] = {name: first[_person(name)] for name in names}
+    return {part: [replace(each, speaker=spelling.get(each.speaker)) for each in own] for part, own in parts.items()}
+
+
+def _person(speaker: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(speaker)).casefold().split()).rstrip(".")
+
+
 def _of_speaker(clips: list[Utterance], speaker: object, source: object) -> list[Utterance]:
-    chosen = [each for each in clips if speaker is None or each.speaker == str(speaker)]
+    chosen = [each for each in clips if speaker is None or (each.speaker and _person(each.speaker) == _person(speaker))]
     if clips and not chosen:
         speakers = ", ".join(sorted({each.speaker for each in clips if each.speaker})) or "none"
         raise InputError(f"{source}: no clip has the speaker {str(speaker)!r}; its speakers are: {speakers}")

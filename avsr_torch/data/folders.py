@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from avsr_torch.data.manifest import Utterance, read_manifest, read_text
+from avsr_torch.data.manifest import Utterance, read_manifest, read_text, without_faults
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError, listing
 from avsr_torch.language.text import split_words
@@ -63,11 +63,7 @@ def read_folder(folder: str | Path, skipped: list[str] | None = None) -> list[Ut
             faults.append(str(error))
         else:
             utterances.append(Utterance(Clip(clip.absolute()), text, speaker, str(beside[clip] or clip)))
-    if faults and (skipped is None or not utterances):
-        raise InputError(listing(f"{folder}: {len(faults)} of {len(clips)} clips have no words", faults))
-    if skipped is not None:
-        skipped += faults
-    return utterances
+    return without_faults(utterances, faults, skipped)
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.manifest import Utterance, read_text
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 from avsr_torch.language.text import split_words
@@ -15,6 +15,8 @@ from avsr_torch.language.text import split_words
 log = logging.getLogger(__name__)
 
 _TICKS = 25_000  # a second, in alignments
+_MAX_ALIGNMENT_BYTES = 10_000_000
+_TIME = re.compile(r"[0-9]{1,15}")
 _PAUSES = ("sil", "sp")
 _VIDEO_SUFFIXES = (".mpg", ".mkv")  # where a clip is there twice, the original comes first
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -121,18 +123,14 @@ def _files(folder: Path, suffix: str) -> list[Path]:
 
 
 def _read_alignment(path: Path) -> Iterator[_Word]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: can't be read as UTF-8 text ({error})") from None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text(path, "alignment", _MAX_ALIGNMENT_BYTES).splitlines(), 1):
         origin = f"{path}, line {number}"
         match line.split():
             case []:
                 pass
-            case [_, _, label] if label in _PAUSES:
+            case [_, _, label] if label.lower() in _PAUSES:
                 pass
-            case [start, end, label] if start.isdecimal() and end.isdecimal() and int(start) < int(end):
+            case [start, end, label] if _TIME.fullmatch(start) and _TIME.fullmatch(end) and int(start) < int(end):
                 yield _Word(" ".join(split_words(label)), int(start) / _TICKS, int(end) / _TICKS, origin)
             case _:
                 raise InputError(f"{origin}: expected a start, a later end (in 1/{_TICKS} s) and a word, got {line!r}")

@@ -50,7 +50,7 @@ def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Ut
     Files are looked for relative to the manifest, before anything is decoded.
 
     Args:
-        skipped: gets a message for each row whose file is missing. Without it, such a row is an error.
+        skipped: gets a message for each row that lacks its file or its words. Without it, such a row is an error.
     """
     path = Path(path)
     lines = list(islice(io.StringIO(read_text(path, "manifest", MAX_FILE_BYTES), newline=None), MAX_LINES + 1))
@@ -63,29 +63,40 @@ def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Ut
     decimal_mark, features = find_decimal_mark(rows, delimiter), _arrays(next(iter(rows.values())))
     folder = path.absolute().parent
     find = cache(partial(_find_file, folder))
-    utterances, missing = [], []
+    utterances, faults = [], []
     for origin, row in rows.items():
-        start, end = span(row, decimal_mark, origin)
         cells = [cell for cell in (row["path"], row["audio"], *(row[column] for column, _, _ in features)) if cell]
         files = {cell: file for cell in cells if (file := find(cell))}
-        if lost := [cell for cell in cells if cell not in files]:
-            missing.append(f"{origin}: there is no file {lost[0]!r}")
-            continue
-        arrays = tuple(FeatureArray(name, files[row[column]], rate) for column, name, rate in features if row[column])
-        clip = Clip(files[cells[0]], start, end, files.get(row["audio"]), arrays)
-        utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
-    if missing and (skipped is None or not utterances):
-        title = f"{len(missing):,} of {len(rows):,} clips are missing. Paths name local files, relative to {folder}"
-        raise InputError(listing(title, missing))
-    if skipped is not None:
-        skipped += missing
+        if not (row["path"] or any(row[column] for column, _, _ in features)):
+            faults.append(f"{origin}: the path is empty" + ", and so are the features" * bool(features))
+        elif not split_words(row["text"]):
+            faults.append(f"{origin}: the text of {cells[0]!r} has no words")
+        elif lost := [cell for cell in cells if cell not in files]:
+            faults.append(f"{origin}: there is no file {lost[0]!r}, looking from {folder}")
+        else:
+            arrays = (FeatureArray(name, files[row[column]], rate) for column, name, rate in features if row[column])
+            clip = Clip(files[cells[0]], *span(row, decimal_mark, origin), files.get(row["audio"]), tuple(arrays))
+            utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
+    return without_faults(utterances, faults, skipped)
+
+
+def without_faults(utterances: list[Utterance], faults: list[str], skipped: list[str] | None) -> list[Utterance]:
+    """A corpus's good clips, if there are any, and `skipped` is there to take the messages about the others."""
+    if skipped is not None and utterances:
+        skipped += faults
+    elif faults:
+        raise _unusable(faults, len(faults) + len(utterances))
     return utterances
 
 
 def check_share(skipped: Sequence[str], total: int) -> None:
     """A few bad clips are to be expected, and many point to a mistake."""
     if len(skipped) > MOST_SKIPPED * total:
-        raise InputError(listing(f"{len(skipped)} of {total} clips can't be used", skipped))
+        raise _unusable(skipped, total)
+
+
+def _unusable(faults: Sequence[str], total: int) -> InputError:
+    return InputError(listing(f"{len(faults):,} of {total:,} clips can't be used", faults))
 
 
 def read_text(path: Path, kind: str, limit: int) -> str:
@@ -161,6 +172,8 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
     for column, stream, rate in arrays:
         if sum(stream == other for _, other, _ in arrays) > 1:
             raise InputError(f"{origin}: two columns hold the stream {stream!r}")
+        if not re.fullmatch(r"\w[\w -]*", stream):
+            raise InputError(f"{origin}: {stream!r} can't name a stream: use letters, digits, spaces, '_' and '-'")
         if not _SLOWEST_ARRAY <= rate <= _FASTEST_ARRAY:
             raise InputError(f"{origin}: {column!r} needs {_SLOWEST_ARRAY} to {_FASTEST_ARRAY:,} frames a second")
     used = [*_COLUMNS, *(column for column, _, _ in arrays)]
@@ -173,18 +186,14 @@ def _rows(lines: list[str], header_index: int, delimiter: str, path: Path) -> It
             advice = f"put quotes around a cell that contains {delimiter!r}"
             raise InputError(f"{origin}: this row has {len(cells)} cells and the header {len(names)}: {advice}")
         row = dict.fromkeys(used, "") | {column: cells[place] for column, place in places.items() if place < len(cells)}
-        if not (first := row["path"] or next(filter(None, (row[column] for column, _, _ in arrays)), "")):
-            raise InputError(f"{origin}: the path is empty" + ", and so are the features" * bool(arrays))
         if row["path"].lower().endswith(".npy") or row["audio"].lower().endswith(".npy"):
             raise InputError(f"{origin}: 'path' and 'audio' name media files; {_ARRAY_ADVICE}")
-        if not split_words(row["text"]):
-            raise InputError(f"{origin}: the text of {first!r} has no words")
         yield origin, row | {column: plain_number(row[column]) for column in ("start", "end")}
 
 
 def _find_file(folder: Path, cell: str) -> Path | None:
-    # Windows divides folders with backslashes, and macOS may store a name's accents apart from their letters.
-    portable = cell.replace("\\", "/")
+    # Windows copies a path in quotes and with backslashes, and macOS may store accents apart from their letters.
+    portable = cell.strip('"').replace("\\", "/")
     for name in dict.fromkeys([cell, portable, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]):
         try:
             if (file := folder / name).is_file():

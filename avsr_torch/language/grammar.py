@@ -85,6 +85,8 @@ class Grammar:
         """Read JSGF, or a list with a word or phrase on each line."""
         path = Path(path)
         text = _read_text(path)
+        if not text.strip():
+            raise GrammarError(f"{path}: the file is empty")
         if path.suffix.lower() in (".jsgf", ".gram") or looks_like_jsgf(text):
             return cls.from_jsgf(text, str(path))
         phrases = []

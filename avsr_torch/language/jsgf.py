@@ -3,9 +3,17 @@
 from typing import NamedTuple
 
 from avsr_torch.language.grammar_network import END, START, GrammarError, WordNetwork
-from avsr_torch.language.jsgf_syntax import Choice, Expression, Reference, Repeat, Rules, Series, Words
-
-MAX_NESTING = 1_000
+from avsr_torch.language.jsgf_syntax import (
+    MAX_NESTING,
+    TOO_DEEP,
+    Choice,
+    Expression,
+    Reference,
+    Repeat,
+    Rules,
+    Series,
+    Words,
+)
 
 
 class _Place(NamedTuple):
@@ -32,8 +40,7 @@ def expand_jsgf(text: str, source_name: str) -> WordNetwork:
     while pending:
         expression, source, target, place = pending.pop()
         if place.depth > MAX_NESTING:
-            cause = f"groups, repeats and rules are nested past the limit of {MAX_NESTING:,} levels"
-            raise GrammarError(f"{source_name}, line {place.line}: in {place.rules[-1]}, {cause}")
+            raise GrammarError(f"{source_name}, line {place.line}: in {place.rules[-1]}, {TOO_DEEP}")
         match expression:
             case Words(words):
                 network.add_phrase(source, target, words)

@@ -7,11 +7,14 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from avsr_torch.language.grammar_network import GrammarError
+from avsr_torch.language.grammar_network import MAX_ARCS, GrammarError
 from avsr_torch.language.text import split_words
 
 if TYPE_CHECKING:
     from lark import Lark, Token
+
+MAX_NESTING = 1_000
+TOO_DEEP = f"groups, repeats and rules are nested past the limit of {MAX_NESTING:,} levels"
 
 _SYNTAX = r"""
 start: HEADER? name? (import_ | rule)*
@@ -180,7 +183,17 @@ def _parse(text: str, source_name: str) -> Any:
 
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
-        return _parser().parse(text)
+        parser, token = _parser().parse_interactive(text), None
+        depth = repeats = words = 0
+        # What is past a limit is refused as it is met: its tree alone would take seconds and a gigabyte.
+        for token in parser.iter_parse():
+            depth += (token in ("(", "[")) - (token in (")", "]"))
+            repeats = repeats + 1 if token in ("*", "+") else 0
+            if depth + repeats > MAX_NESTING:
+                raise GrammarError(f"{source_name}, line {token.line}: {TOO_DEEP}")
+            if (words := words + (token.type == "WORD")) > MAX_ARCS:
+                raise GrammarError(f"{source_name}: the grammar has more words than the limit of {MAX_ARCS:,} arcs")
+        return parser.feed_eof(token)
     except UnexpectedInput as error:
         at_end = getattr(getattr(error, "token", None), "type", None) == "$END"
         rest = "" if at_end else text[error.pos_in_stream :].partition("\n")[0][:30]

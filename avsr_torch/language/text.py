@@ -1,5 +1,6 @@
 """From written text to words. Transcripts and grammars both pass through here, so that they agree."""
 
+import html
 import re
 import unicodedata
 from functools import cache
@@ -7,6 +8,11 @@ from functools import cache
 _APOSTROPHES = "`\u02bc\u2018\u2019"
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
 _SPOKEN_SIGNS = "%&+=@"
+# What subtitles, web pages and terminals leave in a text that was copied from them.
+_STYLE = re.compile(r"</?(?:[biu]|em|strong|font|span)(?:\s[^<>]*)?>|\x1b\[[0-9;]*m", re.IGNORECASE)
+_BREAK = re.compile(r"</?(?:br|p)\s*/?>", re.IGNORECASE)
+_ENTITY = re.compile(r"&#?\w{1,10};")
+_PILED = re.compile(r"[^\w\s]{100}")  # normalising a run of combining marks takes quadratic time
 _LETTERS = f"[^ '.:{_JOINERS}-]+"
 _WORD = re.compile(rf"{_LETTERS}(?:(?:['{_JOINERS}-]|(?<=\d)[.:](?=\d)){_LETTERS})*")
 
@@ -20,6 +26,8 @@ def split_words(text: str) -> tuple[str, ...]:
     >>> split_words('"Don’t stop," said Zoë.')
     ("don't", 'stop', 'said', 'zoë')
     """  # noqa: RUF002
+    text = _ENTITY.sub(lambda match: html.unescape(match[0]), _BREAK.sub(" ", _STYLE.sub("", text)))
+    text = _PILED.sub(r"\g<0> ", text)
     # NFKC would turn an acute accent that was typed for an apostrophe into a space and a mark.
     text = "".join(map(_plain, unicodedata.normalize("NFKC", text.replace("\u00b4", "'")))).lower()
     # Lowering the Turkish dotted capital I leaves a second dot on the i.

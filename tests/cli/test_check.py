@@ -141,4 +141,4 @@ def test_many_missing_clips_stop_training_and_one_stops_a_test(clips, synthetic_
     assert "line 10: there is no file 'gone.mp4'" in stopped
     write_manifest(manifest, [*clips, ("gone.mp4", "up")])
     model = f"model_dir={synthetic_run / 'model'}"
-    assert "1 of 37 clips are missing" in avsr("evaluate", model, f"data.test={manifest}", f"output_dir={tmp_path}")
+    assert "1 of 37 clips can't be used" in avsr("evaluate", model, f"data.test={manifest}", f"output_dir={tmp_path}")

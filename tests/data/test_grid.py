@@ -64,7 +64,7 @@ def test_alignments_of_one_name_are_told_apart_by_their_folder_or_refused(corpus
         ("s2/holiday.mpg", b"", r"holiday\.mpg: has no alignment"),
         ("s3/notes.txt", b"", "s3: holds no"),
         ("alignments/s1/swwzzp.align", b"0 1 sil\n9 5 set", r"swwzzp\.align, line 2: expected"),
-        ("alignments/s1/swwzzp.align", b"\xff", r"swwzzp\.align: can't be read"),
+        ("alignments/s1/swwzzp.align", b"\xff", r"swwzzp\.align, line 1: this is not UTF-8"),
     ],
 )
 def test_a_bad_file_is_named(corpus, name, content, message):

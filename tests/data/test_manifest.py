@@ -1,3 +1,4 @@
+import math
 import re
 from pathlib import Path
 
@@ -43,6 +44,7 @@ FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
     "padded cells": CLEAN.replace(",", " , "),
     "Excel on Windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "copied as a path": CLEAN.replace("clips/a.mp4", '"""clips\\a.mp4"""'),
     "old Mac": CLEAN.replace("\n", "\r"),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "capitals": CLEAN.replace("path,text,speaker", "Path,TEXT,Speaker"),
@@ -85,6 +87,7 @@ def test_a_time_may_be_formatted_where_it_has_one_reading(folder, cell):
         ("path,text,speaker\na.wav,no,\na.wav,yes, sir,", "line 3: this row has 4 cells and the header 3"),
         ('path,text\na.wav,"yes\na.wav,no\n', "line 2: can't split this row"),
         ('path,text\na.wav,"yes\na.wav,"no"\n', "line 2: can't split this row"),
+        ("text,=1+1@25\nyes,a.wav", "line 1: '=1+1' can't name a stream"),
         ("path,text\n,yes", "line 2: the path is empty"),
         ("title\npath,text\na.wav,?", "line 3: the text of 'a.wav' has no words"),
         ("path,text\na.wav,arrêt".encode("cp1252"), "line 2: this is not UTF-8"),
@@ -111,9 +114,16 @@ def test_missing_files_are_listed_together(folder):
     with pytest.raises(InputError) as caught:
         read(folder, "path,text\n" + "".join(f"{index}.wav,yes\n" for index in range(13)))
     lines = str(caught.value).splitlines()
-    assert lines[0] == f"13 of 13 clips are missing. Paths name local files, relative to {folder}:"
-    assert lines[10].endswith("line 11: there is no file '9.wav'")
+    assert lines[0] == "13 of 13 clips can't be used:"
+    assert lines[10].endswith(f"line 11: there is no file '9.wav', looking from {folder}")
     assert lines[11:] == ["  and 3 more"]
+
+
+def test_rows_that_lack_a_file_or_words_can_be_skipped(folder):
+    (folder / "list.csv").write_text("path,text,end\n,,(s)\na.wav,yes,1\nb.wav,no,2\na.wav,,3\nTotal,,six\n")
+    skipped = []
+    assert [each.text for each in read_manifest(folder / "list.csv", skipped)] == ["yes"]
+    assert [re.search(r"line (\d)", message)[1] for message in skipped] == ["2", "4", "5", "6"]
 
 
 @pytest.mark.parametrize(
@@ -147,3 +157,20 @@ def test_a_damaged_manifest_gives_rows_or_a_message(folder, edits):
     else:
         assert rows
         assert all(row.clip.path.is_file() and row.text for row in rows)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(sorted(FORMS)), st.randoms(use_true_random=True))
+def test_damaged_bytes_of_any_form_give_rows_or_a_message(folder, form, random):
+    data = FORMS[form].encode()
+    for _ in range(random.randint(1, 3)):
+        at, elsewhere = (random.randrange(len(data)) for _ in range(2))
+        piece = random.choice([random.randbytes(1), data[elsewhere : elsewhere + 20], b"", b"@25", b"9" * 400, b"\0"])
+        data = data[:at] + piece + data[at + random.randrange(6) :]
+    try:
+        rows = read(folder, data)
+    except InputError as error:
+        assert "list.csv" in str(error)
+    else:
+        assert rows
+        assert all(row.clip.path.is_file() and 0 <= (row.clip.start or 0) < (row.clip.end or math.inf) for row in rows)

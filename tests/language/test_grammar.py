@@ -92,7 +92,8 @@ def test_jsgf_is_recognised_under_any_file_name(tmp_path, content):
     ("content", "cause"),
     [
         (None, "No such file"),
-        (b"", "no sentence"),
+        (b"", "is empty"),
+        (b"# nothing yet", "no sentence"),
         (b"go\narr\xeat", "line 2: can't be read as UTF-8"),
         (b"#JSGF V1.0 runes;", "line 1: can't be read as runes"),
         (b"go\nyes | no", "line 2: expected one word or phrase"),

@@ -108,8 +108,11 @@ def test_nesting_works_up_to_its_limit():
         return read(f"public <a> = {'(' * depth} x {')' * depth};")
 
     assert nested(MAX_NESTING - 2).accepts(["x"])
-    with pytest.raises(GrammarError, match=r"line 3: .* nested past the limit"):
-        nested(5 * MAX_NESTING)
+    chain = "".join(f"<r{n}> = <r{n + 1}>;" for n in range(MAX_NESTING))
+    # The first two are not closed, so only a refusal that comes before the end of parsing can name the limit.
+    for rule in ("([" * MAX_NESTING, "x" + "*+" * MAX_NESTING, f"<r0>; {chain} <r{MAX_NESTING}> = x;"):
+        with pytest.raises(GrammarError, match=r"line 3: .* nested past the limit"):
+            read(f"public <a> = {rule}")
 
 
 @pytest.mark.parametrize(
@@ -197,3 +200,28 @@ def test_any_text_gives_a_grammar_or_a_message(opening, pieces):
         assert str(error).startswith("fuzz.jsgf")
     else:
         assert Grammar.from_dict(grammar.to_dict()) == grammar
+
+
+FILES = {
+    "home.jsgf": '#JSGF V1.0 UTF-8;\ngrammar h;\npublic <a> = [é] (/3/ x <b> | /1/ "y z"+) {t};\n<b> = u | v <h.b>;',
+    "words.txt": "# commands\r\nLights on!\r\narrêt\r\n",
+}
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(sorted(FILES)), st.randoms(use_true_random=True))
+def test_a_damaged_file_gives_a_sound_grammar_or_a_message(tmp_path_factory, name, random):
+    path, data = tmp_path_factory.getbasetemp() / name, FILES[name].encode()
+    for _ in range(random.randint(1, 3)):
+        at, elsewhere = (random.randrange(len(data)) for _ in range(2))
+        piece = random.choice([random.randbytes(1), data[elsewhere : elsewhere + 6], b"", b"1e999", b"0", b"hex"])
+        data = data[:at] + piece + data[at + random.randrange(6) :]
+    path.write_bytes(data)
+    try:
+        grammar = Grammar.read(path)
+    except GrammarError as error:
+        assert str(error).startswith(str(path))
+    else:
+        for node, log_final in enumerate(grammar.log_final):
+            leaving = [arc.log_weight for arc in grammar.arcs if arc.source == node]
+            assert sum(map(math.exp, [log_final, *leaving])) == pytest.approx(1)

@@ -34,3 +34,15 @@ def test_words_survive_being_written_and_split_again(text):
     words = split_words(text)
     assert split_words(" ".join(words)) == words
     assert all(word.split() == [word] for word in words)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<i>Don&#39;t</i> go&nbsp;<B>on</B>",
+        '<p>Don\'t<br/><font color="red">g</font>o on</p>',
+        "\x1b[1;32mDon't go\x1b[0m on",
+    ],
+)
+def test_styling_that_came_with_a_text_is_no_word(text):
+    assert split_words(text) == ("don't", "go", "on")
