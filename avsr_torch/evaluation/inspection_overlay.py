@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from avsr_torch.data.frames import Frames
 from avsr_torch.data.media import Recording, write_media
@@ -29,7 +29,7 @@ def write_sheet(path: Path, recording: Recording, seen: Inspection) -> None:
     sheet = Image.new("RGB", (across * width, -(-len(tiles) // across) * height))
     for index, tile in enumerate(tiles):
         sheet.paste(tile, (index % across * width, index // across * height))
-    sheet.save(path)
+    sheet.save(path, compress_level=1)
 
 
 def write_overlay(path: Path, recording: Recording, seen: Inspection, sound: Tensor | None, rate: int) -> None:
@@ -37,7 +37,8 @@ def write_overlay(path: Path, recording: Recording, seen: Inspection, sound: Ten
     fps = min(max(1 / seen.times.diff().median().item(), _SLOWEST), _FASTEST)
     ticks = torch.arange(round(seen.times[-1].item() * fps) + 1, dtype=torch.float64)
     shown = (torch.searchsorted(seen.times, (ticks + 0.5) / fps) - 1).clamp(min=0)
-    frames = (Frames(pil_to_tensor(tile)[None], torch.zeros(1)) for tile in _tiles(recording, seen, shown))
+    pictures = (torch.from_numpy(np.array(tile)).permute(2, 0, 1) for tile in _tiles(recording, seen, shown))
+    frames = (Frames(picture[None], torch.zeros(1)) for picture in pictures)
     write_media(path, frames, fps, sound, rate)
 
 
@@ -47,7 +48,8 @@ def _tiles(recording: Recording, seen: Inspection, shown: Tensor) -> Iterator[Im
     frames = (piece[index : index + 1] for piece in recording.frames() for index in range(len(piece)))
     for index, (count, frame) in enumerate(zip(repeats, frames, strict=False)):
         if count:
-            yield from [_tile(to_pil_image(frame.pixels[0]), Inspection(*(field[index] for field in seen)))] * count
+            picture = Image.fromarray(frame.pixels[0].permute(1, 2, 0).contiguous().numpy())
+            yield from [_tile(picture, Inspection(*(field[index] for field in seen)))] * count
 
 
 def _tile(picture: Image.Image, frame: Inspection) -> Image.Image:
