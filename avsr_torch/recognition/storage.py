@@ -1,5 +1,6 @@
 """A saved model: a folder with `config.json` and `model.safetensors`."""
 
+import glob
 import hashlib
 import json
 import os
@@ -36,7 +37,7 @@ def check_destination(directory: Path, overwrite: bool) -> None:
 def save(model: nn.Module, directory: Path, overwrite: bool) -> None:
     """Write beside `directory` and rename, so that it never holds half a model, and keeps its old one on a failure."""
     files, target = _files(model, directory), directory.resolve()
-    new, old = (target.parent / f".model.{role}-{uuid.uuid4().hex}" for role in ("new", "old"))
+    new, old = (target.parent / f".{target.name}.{role}-{uuid.uuid4().hex}" for role in ("new", "old"))
     try:
         check_destination(directory, overwrite)
         new.mkdir(parents=True)
@@ -57,7 +58,8 @@ def save(model: nn.Module, directory: Path, overwrite: bool) -> None:
         raise InputError(f"{directory}: can't save the model: {error.strerror}") from None
     finally:
         shutil.rmtree(new, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.???-{'[0-9a-f]' * 32}"):  # of killed saves too
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _files(model: nn.Module, directory: Path) -> dict[str, bytes]:
@@ -91,11 +93,12 @@ def load(directory: Path, classes: Iterable[type[nn.Module]]) -> nn.Module:
         config = json.loads(read_text(path, "model's config", MAX_CONFIG_BYTES))
         if (version := config["format_version"]) != FORMAT_VERSION:
             raise ValueError(f"its format_version is {version!r}, and this avsr-torch reads {FORMAT_VERSION}")
-        if "sha256" in config and config["sha256"]["model"] != _digest(config["model"]):
+        of_model, of_weights = config["sha256"]["model"], config["sha256"]["weights"]
+        if of_model != _digest(config["model"]):
             raise ValueError("it is damaged or was edited; to change a model, load it, change it and save it")
         path = directory / _WEIGHTS
         with path.open("rb") as file:
-            if "sha256" in config and config["sha256"]["weights"] != hashlib.file_digest(file, "sha256").hexdigest():
+            if of_weights != hashlib.file_digest(file, "sha256").hexdigest():
                 raise ValueError(f"it is incomplete or damaged, or was not saved with this {_CONFIG}")
             file.seek(0)
             weights = safetensors.torch.load(file.read())
