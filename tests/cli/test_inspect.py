@@ -1,11 +1,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torchvision.transforms.v2.functional import pil_to_tensor
 
 from avsr_torch.cli.main import main
 from avsr_torch.data.media import Frames, Recording, write_media
@@ -61,7 +61,7 @@ def test_draws_a_sheet_a_video_with_sound_and_curves(inspect, talking, tmp_path)
     assert (sum(map(len, video.frames())), video.has_audio) == (10, True)
 
     # The sheet's third tile starts with the picture, enlarged three times.
-    sheet = pil_to_tensor(Image.open(tmp_path / "inspect" / written[2]))
+    sheet = torch.from_numpy(np.array(Image.open(tmp_path / "inspect" / written[2]))).permute(2, 0, 1)
     picture = sheet[:, :384, 2 * sheet.shape[2] // 3 :][:, :, :576]
     marked = (picture == torch.tensor([0, 255, 0])[:, None, None]).all(0).nonzero().flip(1)
     assert torch.cdist(3 * talking[1][2] + 1, marked.float()).amin(1).mean() < 6
