@@ -21,10 +21,10 @@ def run(partial: bool, **model: Any) -> int:
     if sys.stdin.isatty():
         raise InputError("expected a media stream on standard input; `avsr listen --help` shows how FFmpeg gives one")
     recognizer = load_recognizer(**model)
+    print("Listening to standard input.", file=sys.stderr)
     with _interrupt_ends_input(), LiveRecording(sys.stdin.buffer) as recording:
         media, name = media_of(recording.has_audio, recording.has_video), recording.clip.path
         pacer = Pacer(recognizer, None, media, live=True, name=name)
-        print(f"listening to the {' and '.join(media)} of {name}", file=sys.stderr)
         for piece in recording.pieces(pacer.tape.rate, pacer.tape.sees):
             _print(pacer.feed(piece), partial)
         _print(pacer.finish(), partial)

@@ -1,5 +1,6 @@
 """Cuts a recording into utterances while it comes in, and recognises each as a clip of its own."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.recognition.endpoints import Heard, Search, utterances
+from avsr_torch.recognition.endpoints import Heard, Search, is_hurried, utterances
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.recognition.tape import Tape
@@ -64,12 +65,12 @@ class Cutter:
         """The utterances that have ended by frame `now`, and then a partial event of what is left, if anything is."""
         first, events = self.start, []
         fused = self._fused(now)
-        heard = [] if fused is None else self._search(fused, first)
+        heard = [] if fused is None else self._search(fused, first, ending)
         while fused is not None and (said := self._next_utterance(heard, now, ending)):
             events.append(self._recognise(said, now))
             heard = heard[len(said) :]
             if heard and said[-1].needed > self._wait:  # they were taken for the rest of a sentence that broke off
-                heard = self._search(fused[self.start - first :], self.start)
+                heard = self._search(fused[self.start - first :], self.start, ending)
         self.start = max(self.start, _on_grid((heard[0].start if heard else now) - _OPEN))
         self._tape.forget(_on_grid(self.start - _CONTEXT))
         if heard:
@@ -79,7 +80,7 @@ class Cutter:
 
     def holds_several(self, scores: Scores) -> bool:
         """Whether the scores of a whole recording hold several utterances, which don't add up to one sentence."""
-        heard = self._search(self._fusion(scores, self._model.words)[0])
+        heard = self._search(self._fusion(scores, self._model.words)[0], 0, ending=True)
         return len(list(utterances(heard))) > 1 and not self._model.grammar.accepts([each.word for each in heard])
 
     def _fused(self, now: int) -> Tensor | None:
@@ -114,10 +115,18 @@ class Cutter:
         last = min(end + _AFTER, now if end + pause == now else end + pause - clear)
         scores = self._model.scorer(self._tape.observe(first, last), self._fusion.streams)
         words = tuple(_later(word, first) for word in self._model.recognise(scores, self._fusion) or ())
-        if words:
+        if words and self._were_said(words, said):
             start, end = round(words[0].start * FRAME_RATE), round(words[-1].end * FRAME_RATE)
+        else:
+            words = ()
         self.start = self._floor = min(_on_grid(max(end, said[-1].end + clear) + _GRID - 1), now)
         return Event(True, start / FRAME_RATE, end / FRAME_RATE, words)
+
+    def _were_said(self, words: tuple[Word, ...], said: list[Heard]) -> bool:
+        """A clip is taken to hold a sentence, so even a cough gives one. It is then hurried, or unlike what was heard."""
+        names, frames = [word.word for word in words], round(sum(word.end - word.start for word in words) * FRAME_RATE)
+        shared = (Counter(names) & Counter(each.word for each in said)).total()
+        return shared >= len(names) // 2 and not is_hurried(self._model.words, names, frames)
 
 
 def _until_widest_gap(said: list[Heard], limit: int) -> list[Heard]:

@@ -1,8 +1,8 @@
 """Where utterances begin and end: the best path through any number of sentences, other speech and pauses."""
 
 import math
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,12 +19,12 @@ from avsr_torch.recognition.decoding import Fusion, Networks
 
 # The kinds of pause, and the frames that each must last to end an utterance. No word has a dollar sign.
 _PAUSES = {
-    "$finished": 15,  # after a sentence that can't go on
+    "$finished": 1,  # after a sentence that can't go on
     "$optional": 40,  # after one that could, or after speech outside the grammar
     "$unfinished": 150,
 }
-_STRAY = 10.0  # nats for each word outside the grammar
-_OPENING = 0.0  # nats for each utterance
+_STRAY = 30.0  # nats for each word outside the grammar
+_HURRIED = 0.5  # of their usual length; words that take less have been forced on a noise
 
 _networks: WeakKeyDictionary[Fusion, Networks] = WeakKeyDictionary()
 
@@ -50,13 +50,11 @@ class Search:
         models = _WithPauses(fusion.rule if isinstance(fusion.rule, ProductHMM) else words)
         looped = _looped(grammar, words.vocabulary, fusion.word_penalty)
         self._network = _networks.setdefault(fusion, Networks())(models, looped, 0.0)  # type: ignore[arg-type]
-        graph = self._network.graph
-        self._graph = graph.with_weights(log_final=torch.zeros_like(graph.log_final))  # the scores may stop anywhere
         self._names = models.names
 
-    def __call__(self, fused: Tensor, first: int = 0) -> list[Heard]:
-        """The words in `fused` [T, P], which begins at frame `first`."""
-        path = viterbi(fused[None], self._graph)
+    def __call__(self, fused: Tensor, first: int, ending: bool) -> list[Heard]:
+        """The words in `fused` [T, P], which begins at frame `first`. Unless `ending`, it may stop within a word."""
+        path = viterbi(fused[None], self._network.graph if ending else self._open_ended)
         (segments,) = self._network.segments(path.states, path.labels)
         heard: list[Heard] = []
         for paused, run in groupby(segments, lambda segment: self._names[segment.word] in _PAUSES):
@@ -66,6 +64,23 @@ class Search:
             elif heard:
                 heard[-1] = heard[-1]._replace(pause=parts[-1][2] - heard[-1].end, needed=_PAUSES[parts[0][0]])
         return heard
+
+    @cached_property
+    def _open_ended(self) -> Graph:
+        graph = self._network.graph
+        return graph.with_weights(log_final=torch.zeros_like(graph.log_final))
+
+
+def is_hurried(models: WordModels, words: Iterable[str], frames: int) -> bool:
+    """Whether nobody says `words` in so few `frames`."""
+    rows = dict(zip(models.vocabulary, models.log_transitions.exp().split(models.sizes), strict=False))
+    usual = 0.0
+    for word in words:
+        reached = [1.0, 0.0]  # the chances of entering this state and the next
+        for stay, advance, skip in rows[word].tolist():
+            held = reached[0] / (1 - stay)
+            usual, reached = usual + held, [reached[1] + held * advance, held * skip]
+    return frames < _HURRIED * usual
 
 
 def utterances(heard: list[Heard]) -> Iterator[list[Heard]]:
@@ -100,11 +115,11 @@ def _looped(grammar: Grammar, vocabulary: tuple[str, ...], word_penalty: float) 
     """Node 0 lies between utterances, node 1 within speech outside the grammar, and the grammar's own follow."""
     arcs = [WordArc(0, 0, "$optional", 0.0), WordArc(1, 0, "$optional", 0.0), WordArc(1, 1, "$optional", 0.0)]
     for word in vocabulary:
-        arcs += [WordArc(0, 1, word, -word_penalty - _STRAY - _OPENING), WordArc(1, 1, word, -word_penalty - _STRAY)]
+        arcs += [WordArc(0, 1, word, -word_penalty - _STRAY), WordArc(1, 1, word, -word_penalty - _STRAY)]
     for source, target, word, log_weight in grammar.arcs:
         arcs.append(WordArc(source + 2, target + 2, word, log_weight - word_penalty))
         if source == 0:
-            arcs.append(WordArc(0, target + 2, word, log_weight - word_penalty - _OPENING))
+            arcs.append(WordArc(0, target + 2, word, log_weight - word_penalty))
     goes_on = {arc.source for arc in grammar.arcs}
     for node, log_final in enumerate(grammar.log_final):
         kind = "$unfinished" if log_final == -math.inf else "$optional" if node in goes_on else "$finished"

@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from avsr_torch.data.frames import Box, Frames, Planes
 from avsr_torch.features.lips.face import FaceDetector, FixedFace
 from avsr_torch.features.lips.mouth import Mouth, cut_mouths, shows_something, whole_mouths
-from avsr_torch.features.lips.sampling import pose_of
+from avsr_torch.features.lips.sampling import place, pose_of, relative_to
 from avsr_torch.features.lips.templates import Template
 
 _BLOCK = 25  # frames handled together, which bounds both memory and the look ahead
 _MATCHED = 0.8  # the correlation at which a template still vouches for a face
 _RETRY = 0.5  # seconds between attempts to find a face while there is none
+_FIRST_LOOK, _LOOKS = 4.0, 2.0  # seconds until a face that is being followed is looked at again, and between looks
+_REMEMBERED = 12  # looks
 
 
 class MouthTracker(nn.Module):
@@ -97,6 +99,8 @@ class _Follower:
         self._face = torch.zeros(4, dtype=torch.complex64, device=device)  # where it was last seen
         self._bystanders = self._face.new_zeros(0)
         self._next_attempt = -torch.inf
+        self._shape: Tensor | None = None  # the mean of the looks, relative to what the template gives
+        self._looks, self._next_look = 0, torch.inf
 
     def follow(self, frames: Frames) -> tuple[Tensor, Tensor]:
         """The face [T, 4] in each frame, and whether it was found [T]."""
@@ -114,10 +118,21 @@ class _Follower:
             # The face may have been back for a while.
             earlier = _run(self._template, frames[lost_since:done][::-1], run[0]).flip(0)
             span = slice(done - len(earlier), done + len(run))
-            faces[span], valid[span] = torch.cat([earlier, run]), True
+            faces[span], valid[span] = self._corrected(frames[span], torch.cat([earlier, run])), True
             done = lost_since = span.stop
             self._face, self._next_attempt = run[-1], -torch.inf
         return faces, valid
+
+    def _corrected(self, frames: Frames, faces: Tensor) -> Tensor:
+        """The template was placed by one look, whose error would otherwise stay for the whole of a long video."""
+        poses = pose_of(faces)
+        if frames.times[0] >= self._next_look:
+            self._next_look = frames.times[0].item() + _LOOKS
+            if (seen := self._locator.refine(frames, faces)) is not None:
+                self._looks = min(self._looks + 1, _REMEMBERED)
+                known = relative_to(poses[0], faces[0]) if self._shape is None else self._shape
+                self._shape = known + (relative_to(poses[0], seen[0]) - known) / self._looks
+        return faces if self._shape is None else place(poses, self._shape)
 
     def _resume(self, frames: Frames) -> Tensor:
         """The face [N, 4] in the first N frames: by the template if it still fits, or else by a new one."""
@@ -134,6 +149,7 @@ class _Follower:
             faces = self._locator.refine(frames[: len(run)], run) if len(run) else None
             if faces is not None:
                 self._template, self._face = Template(frames[: len(run)], faces), faces[0]
+                self._shape, self._looks, self._next_look = None, 1, frames.times[0].item() + _FIRST_LOOK
                 if len(candidates) > 1:
                     self._bystanders = pose_of(torch.cat([candidates[:index], candidates[index + 1 :]]))[:, 0]
                 return _run(self._template, frames, self._face)
