@@ -123,7 +123,7 @@ class Cutter:
         return Event(True, start / FRAME_RATE, end / FRAME_RATE, words)
 
     def _were_said(self, words: tuple[Word, ...], said: list[Heard]) -> bool:
-        """A clip is taken to hold a sentence, so even a cough gives one. It is then hurried, or unlike what was heard."""
+        """Even a cough decodes to a sentence, but to one that is hurried, or unlike what the search heard."""
         names, frames = [word.word for word in words], round(sum(word.end - word.start for word in words) * FRAME_RATE)
         shared = (Counter(names) & Counter(each.word for each in said)).total()
         return shared >= len(names) // 2 and not is_hurried(self._model.words, names, frames)

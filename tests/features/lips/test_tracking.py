@@ -150,3 +150,17 @@ def test_autocast_changes_nothing():
 def test_a_fixed_face_that_cannot_be_one_is_refused(eyes):
     with pytest.raises(InputError, match="fixed face"):
         FixedFace(eyes, (0.5, 0.5), (0.5, 0.7))
+
+
+def test_later_looks_correct_a_first_one_that_was_off():
+    class OffAtFirst(FixedFace):
+        looks = 0
+
+        def refine(self, frames, faces):
+            self.looks += 1
+            return torch.cat([faces[:, :3], torch.full((len(faces), 1), MOUTH + 3j * (self.looks == 1))], 1)
+
+    fixed = TRACKER.locator
+    mouth = track(MouthTracker(OffAtFirst(fixed.eyes, fixed.nose, fixed.mouth)), texture().expand(325, -1, -1, -1))
+    errors = (centres_of(mouth) - MOUTH).abs()
+    assert errors[[0, 99, 100, -1]].tolist() == pytest.approx([3, 3, 3 / 2, 3 / 6], abs=0.05)
