@@ -15,14 +15,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
 
 import av
+import yaml
 
 from avsr_torch.data.manifest import Utterance, read_manifest
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
-ONLY_EM = ["~stages", "+stages={}", "trainer=cpu", "data.workers=0"]
+LATER_STAGES = yaml.safe_load(files("avsr_torch.conf").joinpath("stages/order.yaml").read_text())
+ONLY_EM = [*(f"stages.{name}=null" for name in LATER_STAGES), "trainer=cpu", "data.workers=0"]
 WARM_UP_CLIPS = 40
 
 

@@ -1,16 +1,31 @@
 """The recogniser and its training on a GPU: on a real one where there is one, and always on a pretended one."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
+import pytorch_lightning as pl
 import torch
+from pytorch_lightning.accelerators import CPUAccelerator
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from avsr_torch import Recognizer
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording
+from avsr_torch.evaluation.results import read_json
 from avsr_torch.features import lips
 from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
+from avsr_torch.training import passes
+from tests.commands import avsr
 from tests.pretend_gpu import DEVICE, PretendGpu
+
+SMALL_HYBRID = ["model=hybrid", "stages.networks.streams.video.members=1"]
+SMALL_HYBRID += [
+    "+stages.networks.streams.video.network.width=64",
+    "+stages.networks.streams.video.network.channels=[8,16]",
+]
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -107,3 +122,41 @@ def test_the_lip_pipeline_follows_the_device(real_data, gpu, monkeypatch):
     source = lips.LipSource(lips.MouthTracker(lips.FaceDetector()), measures, lips.LipContours())
     source.prepare()
     assert_measures_alike(source, next(real_data.glob("grid/s1/lrarzn.*")), gpu)  # its first frames have no face
+
+
+def epochs(count):
+    return [f"stages.networks.streams.{name}.schedule.epochs={count}" for name in ("audio", "video")]
+
+
+def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path, monkeypatch):
+    def on_gpu(trainer, start=pl.Trainer.__init__, **settings):
+        start(trainer, **settings | {"accelerator": "cpu", "strategy": SingleDeviceStrategy(DEVICE)})
+
+    monkeypatch.setattr(pl.Trainer, "__init__", on_gpu)
+    monkeypatch.setattr(CPUAccelerator, "setup_device", lambda *_: None)
+    monkeypatch.setattr(passes, "available", lambda _: str(DEVICE))
+    settings = [*synthetic.overrides, *SMALL_HYBRID, *epochs(2), "trainer.precision=32-true"]
+    with PretendGpu() as pretended:
+        assert avsr("train", *settings, f"output_dir={tmp_path}") == 0
+    assert pretended.calls > 1000
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["trainer=gpu"],
+        ["trainer=ddp"],
+        ["trainer=mixed", *SMALL_HYBRID, *epochs(30)],
+        ["trainer=mixed", "trainer.precision=16-mixed", *SMALL_HYBRID, *epochs(30)],
+    ],
+    ids=["gpu", "ddp", "bfloat16", "float16"],
+)
+def test_a_model_trained_with_cuda_is_as_good_on_a_machine_without_a_gpu(synthetic, tmp_path, settings):
+    assert avsr("train", *synthetic.overrides, *settings, f"output_dir={tmp_path}/run") == 0
+    test = ["evaluate", f"model_dir={tmp_path}/run/model", f"data.test={synthetic.test}"]
+    assert avsr(*test, "trainer=gpu", f"output_dir={tmp_path}/gpu") == 0
+    command = [sys.executable, "-c", "from avsr_torch.cli.main import main; raise SystemExit(main())", *test]
+    subprocess.run([*command, f"output_dir={tmp_path}/cpu"], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+    on_gpu, on_cpu = (read_json(tmp_path / name / "metrics.json")["wer"] for name in ("gpu", "cpu"))
+    assert on_cpu == on_gpu <= 0.2

@@ -17,14 +17,15 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "int": ((int,), "a whole number"),
     "float": ((int, float), "a number"),
 }
+_SWEEP = {"-m", "--multirun"}
 _JOB = {"overwrite": "bool", "keep_clean": "bool", "seed": "int"}
 
 
 def with_quoted_paths(overrides: Sequence[str]) -> list[str]:
     """Hydra refuses `é` and `(` outside quotes, and reads `2025_01` as a number. With -m, commas still divide."""
-    swept = not {"-m", "--multirun"}.isdisjoint(overrides)
-    quoted = []
-    for override in overrides:
+    swept = not _SWEEP.isdisjoint(overrides)
+    quoted = ["-m"] if swept else []  # which Hydra would refuse between two overrides
+    for override in (each for each in overrides if each not in _SWEEP):
         key, equals, value = override.partition("=")
         # What is quoted or interpolated is in Hydra's syntax already.
         if key.lstrip("+") in _PATHS and equals and not (value.startswith(("'", '"')) or "${" in value):

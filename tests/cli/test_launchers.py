@@ -1,0 +1,84 @@
+"""Real jobs under Hydra's launchers. Slurm's commands are stand-ins."""
+
+import math
+import os
+from unittest.mock import patch
+
+import pytest
+import submitit
+import torch
+from omegaconf import OmegaConf
+
+from avsr_torch import Recognizer
+from avsr_torch.cli import launchers
+from avsr_torch.evaluation.results import read_json
+from avsr_torch.features.audio import SoundSource
+from tests.commands import avsr
+from tests.evaluation.reports import rows
+
+
+def test_a_sweeps_jobs_train_a_model_each_and_measure_the_clips_once(synthetic, tmp_path):
+    settings = [*synthetic.overrides, "streams=[audio]", f"cache_dir={tmp_path}/cache", f"output_dir={tmp_path}/out"]
+    with patch.object(SoundSource, "forward", autospec=True, side_effect=SoundSource.forward) as measured:
+        assert avsr("train", "-m", *settings, "model.states=3,6") == 0
+    assert measured.call_count == 44
+    first, second = (Recognizer.load(tmp_path / f"out/{job}/model").words.num_columns for job in "01")
+    assert first < second
+    for row in rows(tmp_path / "out/report/sweep.csv"):
+        assert float(row["dev_wer"]) == read_json(tmp_path / "out" / row["job"] / "job.json")["wer"]
+
+
+def test_local_jobs_run_once_each_and_count_alike_with_one_rank_and_with_two(synthetic, synthetic_run, tmp_path):
+    settings = [f"model_dir={synthetic_run}/model", f"data.test={synthetic.test}", f"output_dir={tmp_path}"]
+    assert avsr("evaluate", "-m", "hydra/launcher=local", "trainer=cpu", "trainer.devices=1,2", *settings) == 0
+    assert read_json(tmp_path / "0/metrics.json") == read_json(tmp_path / "1/metrics.json")
+    assert [log.read_text().count(": WER ") for log in tmp_path.glob(".submitit/*/*.out")] == [1, 1]
+    assert [row["settings"] for row in rows(tmp_path / "report/sweep.csv")] == [f"trainer.devices={n}" for n in "12"]
+
+
+def test_a_job_that_dies_is_told_of_and_loses_no_other(tmp_path):
+    deaths = []
+    with launchers.outliving_jobs(deaths.append), patch.object(submitit.Job, "_results_timeout_s", 0):
+        dead, alive = submitit.LocalExecutor(tmp_path).map_array(lambda code: code and os._exit(code), [9, 0])
+        assert (dead.results()[0].return_value, alive.results()) == (math.inf, [0])
+    assert [f"job {dead.job_id} was killed" in message for message in deaths] == [True]
+
+
+def test_local_jobs_share_the_cores_and_see_the_gpus_that_were_chosen(monkeypatch):
+    launcher = {"_target_": "a.LocalLauncher", "cpus_per_task": 3, "tasks_per_node": 1, "gpus_per_node": None}
+    hydra = OmegaConf.create({"launcher": launcher, "sweeper": {"_target_": "a.BasicSweeper", "max_batch_size": None}})
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    assert launchers.share_machine(hydra) == {"OMP_NUM_THREADS": "3", "CUDA_VISIBLE_DEVICES": "3"}
+    assert hydra.sweeper.max_batch_size == 2
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Submits to a cluster of GPUs whose `sbatch` keeps the script and its environment, and then refuses."""
+    scripts = {"sbatch": f'cat "$1" > {tmp_path}/script; env > {tmp_path}/env; exit 1', "sinfo": "echo gpu:8"}
+    for name, script in {**scripts, "srun": "exit 1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    with patch.dict(os.environ, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}"):
+        yield lambda *more: avsr("train", "hydra/launcher=slurm", "data.train=a.csv", f"output_dir={tmp_path}/o", *more)
+
+
+def test_the_slurm_preset_asks_for_what_the_trainer_needs_and_for_requeueing(slurm, tmp_path):
+    os.environ.update(SLURM_JOB_ID="7", SLURM_MEM_PER_NODE="100")  # submitted from inside another job
+    assert "Slurm refused the jobs" in slurm("-m", "trainer.devices=4", "trainer.num_nodes=2")
+    wanted = {"--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=4", "--cpus-per-task=16", "--time=240", "--requeue"}
+    assert wanted <= set((tmp_path / "script").read_text().split())
+    assert "SLURM_MEM_PER_NODE" not in (tmp_path / "env").read_text()
+    slurm("-m", "trainer=cpu")
+    assert "--gpus" not in (tmp_path / "script").read_text()
+
+
+def test_what_a_launcher_lacks_is_named(slurm, monkeypatch, capsys):
+    assert "add -m" in slurm()
+    monkeypatch.setenv("PATH", "")
+    assert slurm("-m") == 1
+    assert "finds no sbatch" in capsys.readouterr().err
+    monkeypatch.setattr(launchers, "find_spec", lambda name: None)
+    assert slurm("-m") == 1
+    assert "pip install '.[cluster]'" in capsys.readouterr().err
