@@ -18,11 +18,14 @@ from avsr_torch.errors import InputError
 
 # Only formats that hold their own data, and no protocol at all: a playlist can't name other files or hosts.
 _PHOTOGRAPHS = ("image2", "jpeg_pipe", "png_pipe", "bmp_pipe", "webp_pipe", "tiff_pipe")
+_PHOTOGRAPH_BRANDS = ("heic", "heix", "mif1", "avif")  # in the container of MP4
 _RECORDINGS = (
     "mov,matroska,nut,avi,mpeg,mpegts,mpegvideo,asf,flv,dv,gif,wav,w64,aiff,au,caf,nistsphere,flac,ogg,mp3,aac,amr"
 )
 _OPTIONS = {"format_whitelist": ",".join([_RECORDINGS, *_PHOTOGRAPHS]), "protocol_whitelist": "none"}
 _DECODER_OPTIONS = {"max_pixels": str(MAX_PICTURE_PIXELS)}  # a small file can unpack to gigabytes
+# Before PyAV 19, a title that is not UTF-8 stops a file from opening unless this is given.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if hasattr(InputContainer, "metadata_errors") else {}
 
 _SMALL_PICTURE = 640 * 360  # pixels, up to which handing frames to threads costs more than it saves
 _SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need a run-up
@@ -36,12 +39,13 @@ _Timed = Generator[tuple[float | None, Any], None, None]
 def open_media(file: Any, path: Path, **options: str) -> Iterator[InputContainer]:
     """Open a binary file object. `path` names it in errors."""
     try:
-        with av.open(
-            file, "r", options=_DECODER_OPTIONS, container_options=_OPTIONS | options, metadata_errors="replace"
-        ) as media:
+        with av.open(file, "r", options=_DECODER_OPTIONS, container_options=_OPTIONS | options, **_ANY_TAGS) as media:
             yield media
     except av.FFmpegError as error:
-        raise InputError(f"{path}: not a sound, video or picture file that can be read ({error.strerror})") from None
+        cause = f"not a sound, video or picture file that can be read ({error.strerror})"
+        if path.suffix.lower() in (".mp4", ".mov", ".m4a"):
+            cause += "; if recording or copying it was cut short, it lacks its index, which comes last"
+        raise InputError(f"{path}: {cause}") from None
 
 
 @contextmanager
@@ -74,22 +78,26 @@ class Tracks:
     def __init__(self, media: InputContainer, path: Path) -> None:
         self.path = path
         self.warnings: list[str] = []
-        audio = _main_stream([s for s in media.streams.audio if s.codec_context and s.sample_rate and s.channels])
+        audio = _main_stream(
+            [s for s in media.streams.audio if (c := s.codec_context) and c.sample_rate and c.channels]
+        )
         pictures = [s for s in media.streams.video if not s.disposition & Disposition.attached_pic]
-        video = _main_stream([s for s in pictures if s.codec_context and s.width])
+        video = _main_stream([s for s in pictures if s.codec_context and s.codec_context.width])
         streams = [stream for stream in (audio, video) if stream is not None]
         if not streams:
             limit = f": it is damaged, or above the limit of {MAX_PICTURE_PIXELS:,} pixels" if pictures else ""
             raise InputError(f"{path}: holds no sound or picture that can be read{limit}")
         self.audio: int | None = audio.index if audio else None
         self.video: int | None = video.index if video else None
-        self.sample_rate: int | None = audio.sample_rate if audio else None
+        self.sample_rate: int | None = audio.codec_context.sample_rate if audio else None
         self.frame_period = 1 / float(video.guessed_rate or video.average_rate or 25) if video else 0.0
         self.pixel_aspect = float(video.sample_aspect_ratio or 1) if video else 1.0
-        self.picture_area: int = video.width * video.height if video else 0
-        if video:
-            check_picture_size(video.height, round(video.width * max(self.pixel_aspect, 1)), path)
-        self.is_photograph = media.format.name in _PHOTOGRAPHS
+        height, width = (video.codec_context.height, video.codec_context.width) if video else (0, 0)
+        self.picture_area: int = height * width
+        check_picture_size(height, round(width * max(self.pixel_aspect, 1)), path)
+        self.is_photograph = (
+            media.format.name in _PHOTOGRAPHS or media.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
+        )
         self.duration = math.inf
         self._is_transport = media.format.name in ("mpeg", "mpegts")
         self._origin = min((float(s.start_time * s.time_base) for s in streams if s.start_time is not None), default=0)

@@ -36,6 +36,7 @@ _QUALITY = {
     "libvpx": {"crf": "10", "b": "20M", "deadline": "realtime"},
     "mpeg4": {"qmax": "3"},
     "mpeg2video": {"qmax": "3"},
+    "aac": {"aac_coder": "twoloop"},  # the default coder of PyAV 19's FFmpeg can hang on a pure tone
 }
 
 
@@ -81,8 +82,9 @@ def write_media(
 
 def _add_video(media: OutputContainer, codec: str, picture: Tensor, fps: float) -> Any:
     stream: Any = media.add_stream(codec, Fraction(fps).limit_denominator(1001), _QUALITY[codec])
-    stream.height, stream.width = (side + side % 2 for side in picture.shape[1:])
-    stream.pix_fmt, stream.thread_count = "yuv420p", torch.get_num_threads()
+    encoder = stream.codec_context
+    encoder.height, encoder.width = (side + side % 2 for side in picture.shape[1:])
+    encoder.pix_fmt, encoder.thread_count = "yuv420p", torch.get_num_threads()
     return stream
 
 
@@ -99,7 +101,8 @@ class _SoundTrack:
 
     def __init__(self, media: OutputContainer, codec: str, sound: Tensor, rate: int) -> None:
         allowed = av.Codec(codec, "w").audio_rates
-        self._stream: Any = media.add_stream(codec, rate if not allowed or rate in allowed else 48000, layout="mono")
+        stored = rate if not allowed or rate in allowed else 48000
+        self._stream: Any = media.add_stream(codec, stored, _QUALITY.get(codec), layout="mono")
         self._media, self._rate, self._written = media, rate, 0
         self._samples = sound.detach().float().cpu().contiguous().numpy()
 

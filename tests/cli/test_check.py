@@ -84,10 +84,10 @@ def test_each_kind_of_harm_is_listed_with_its_clips(synthetic, clips, tmp_path, 
     train = [*((*clip, "ann") for clip in clips), *((name, text) for name in made), (clips[9][0], typo)]
 
     shutil.copy(clips[0][0], tmp_path / "copy.mkv")
-    write_media(tmp_path / "encoded.mp3", sound=0.5 * Recording(clips[1][0]).sound(44100), rate=44100)
+    write_media(tmp_path / "encoded.ogg", sound=0.5 * Recording(clips[1][0]).sound(44100), rate=44100)
     test = [
         ("copy.mkv", clips[0][1]),
-        ("encoded.mp3", clips[1][1]),
+        ("encoded.ogg", clips[1][1]),
         (*clips[2], "", 0.2),
         (others[6][0], "zebra", "bo"),
     ]
@@ -96,11 +96,11 @@ def test_each_kind_of_harm_is_listed_with_its_clips(synthetic, clips, tmp_path, 
     found = sections(capsys.readouterr().out)
     expected = {
         "Problem: Clips that can't be used": ["gone.mp4", "blip.wav: too short", "text.mp4: not a sound"],
-        "Problem: Recordings in both train and test": ["copy.mkv", "encoded.mp3", "test.csv, line 4"],
+        "Problem: Recordings in both train and test": ["copy.mkv", "encoded.ogg", "test.csv, line 4"],
         "Problem: One recording with two texts": [typo],
         "Problem: Words in test that have no training": ["zebra"],
         "Warning: Twice in train": [clips[9][0].name],
-        "Warning: Clips with no face": ["grey.mkv", "loud.wav", "long.wav", "cut.wav", "encoded.mp3"],
+        "Warning: Clips with no face": ["grey.mkv", "loud.wav", "long.wav", "cut.wav", "encoded.ogg"],
         "Warning: Clips with no sound": ["mute.mkv"],
         "Warning: A face that is often lost": ["leaves.mkv"],
         "Warning: Too few pictures": ["): 5 a second"],

@@ -10,6 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 from avsr_torch.data.media import Clip, Frames, Recording, write_media
+from avsr_torch.data.tensors import TensorRecording
 from avsr_torch.errors import InputError
 
 RATE = 16000
@@ -86,11 +87,14 @@ def test_sound_and_pictures_share_one_clock(tmp_path, suffix, start):
 def test_sound_files_keep_their_timing_and_level(tmp_path, suffix, start):
     path = tmp_path / f"sound.{suffix}"
     write_media(path, None, 25, beep(4.0, 5.0), RATE)
+    # An MP3 begins 1105 samples late. The header that PyAV 19 writes tells readers of only 576 of them.
+    with av.open(str(path)) as media:
+        untold = 1105 / RATE - media.start_time / av.time_base if suffix == "mp3" else 0
     recording = Recording(Clip(path, start, 4.5))
     sound = recording.sound(RATE)
     assert (recording.has_audio, recording.has_video, recording.sample_rate in (RATE, 48000)) == (True, False, True)
     assert (sound.dtype, len(sound)) == (torch.float32, (4.5 - start) * RATE)
-    assert beep_time(sound) == pytest.approx(4.0 - start, abs=0.002)
+    assert beep_time(sound) == pytest.approx(4.0 - start + untold, abs=0.002)
     assert sound.norm().item() == pytest.approx(beep(4.0, 5.0).norm().item(), rel=0.15)
     assert recording.warnings == []
 
@@ -107,7 +111,7 @@ def test_sound_files_keep_their_timing_and_level(tmp_path, suffix, start):
 def test_any_rate_layout_and_sample_format_give_the_same_sound(tmp_path, rate, layout, codec):
     with av.open(str(tmp_path / "sound.wav"), "w") as media:
         stream = media.add_stream(codec, rate, layout=layout)
-        samples = beep(0.5, 1.0, rate).repeat_interleave(stream.channels)
+        samples = beep(0.5, 1.0, rate).repeat_interleave(stream.codec_context.channels)
         frame = av.AudioFrame.from_ndarray(samples[None].numpy(), format="flt", layout=layout)
         frame.sample_rate = rate
         media.mux(stream.encode(frame) + stream.encode(None))
@@ -285,6 +289,35 @@ def test_a_truncated_file_gives_what_it_has_and_says_so(tmp_path, suffix):
     (warning,) = recording.warnings
     assert str(path) in warning
     assert "truncated" in warning
+
+
+def test_tags_that_are_not_utf_8_do_not_matter(tmp_path):
+    with av.open(str(tmp_path / "a.wav"), "w") as media:
+        media.metadata["title"] = "cafe latte"
+        stream = media.add_stream("pcm_f32le", RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(beep(0.5, 1.0)[None].numpy(), format="flt", layout="mono")
+        frame.sample_rate = RATE
+        media.mux(stream.encode(frame))
+    (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes().replace(b"cafe latte", b"caf\xe9 latte"))
+    torch.testing.assert_close(Recording(tmp_path / "a.wav").sound(RATE), beep(0.5, 1.0))
+
+
+def test_a_photograph_in_the_container_of_mp4_is_a_photograph(tmp_path):
+    Image.fromarray(quadrants()).save(tmp_path / "a.avif")
+    assert Recording(tmp_path / "a.avif").is_photograph
+
+
+def test_a_picture_past_the_limit_is_refused_before_it_is_unpacked(tmp_path):
+    Image.new("1", (12_000, 12_000)).save(tmp_path / "huge.png")
+    with av.open(str(tmp_path / "huge.mov"), "w") as media:
+        packet = av.Packet((tmp_path / "huge.png").read_bytes())
+        packet.stream, packet.pts = media.add_stream("png", 25, width=12_000, height=12_000, pix_fmt="monob"), 0
+        media.mux(packet)
+    for name in ("huge.png", "huge.mov"):
+        with pytest.raises(InputError, match=f"{name}: .*above the limit of 134,217,728 pixels"):
+            Recording(tmp_path / name)
+    with pytest.raises(InputError, match="12000 x 12000 is above the limit"):
+        TensorRecording(None, None, np.broadcast_to(np.uint8(0), (1, 12_000, 12_000, 3)), 25)
 
 
 def test_sound_that_is_not_finite_is_refused(tmp_path):
