@@ -39,6 +39,8 @@ class LiveRecording:
             self._stack = stack.pop_all()
         self.has_audio, self.has_video = tracks.audio is not None, tracks.video is not None
         self.is_photograph, self.sample_rate, self.warnings = tracks.is_photograph, tracks.sample_rate, tracks.warnings
+        # Seconds by which one medium may come before the other: a fragment of MP4 has all its pictures, then its sound.
+        self.skew = 12.0 if "mov" in self._media.format.name else 0.0
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from avsr_torch.data.container import Tracks
 from avsr_torch.data.frames import Orientation, Planes, rgb_picture
+from avsr_torch.data.sound import MAX_GAP
+from avsr_torch.errors import InputError
 
 _ROUNDING = 1e-6  # seconds
 
@@ -30,6 +32,9 @@ class PictureLine:
         self.is_over |= time >= self._end - _ROUNDING
         if self.is_over or time <= self._previous:
             return
+        if time - max(self._previous, self._start) > MAX_GAP:
+            cause = f"its timestamps leave a gap in the video, above the limit of {MAX_GAP} s"
+            raise InputError(f"{self._tracks.path}: {cause}")
         self._previous = time
         self._display = self._display or _Display(frame, self._tracks.pixel_aspect)
         self.is_over = self._tracks.is_photograph  # Phones append depth maps and previews to a JPEG.

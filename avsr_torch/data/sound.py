@@ -12,6 +12,7 @@ from torch import Tensor
 from avsr_torch.errors import InputError
 
 MAX_GAP = 3600  # seconds
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000  # Hz
 
 _JITTER = 0.04  # seconds: a timestamp further than this from where the sound has got to is a real gap or overlap
 _OPPOSED, _INVERTED = 3.0, 9.0  # the energy of left - right over that of left + right; 1 for unrelated channels
@@ -75,6 +76,9 @@ class SoundLine:
         time = self._heard if time is None else time
         form = frame.format.name, frame.layout.name, frame.sample_rate
         if self._mono is None or form != self._format or abs(time - self._heard) > _JITTER:
+            if not LOWEST_RATE <= frame.sample_rate <= HIGHEST_RATE:
+                limits = f"the limits of {LOWEST_RATE:,} and {HIGHEST_RATE:,} Hz"
+                raise InputError(f"{self._path}: its sample rate of {frame.sample_rate:,} Hz is outside {limits}")
             yield from self.finish()
             self._mono, self._format = Mono(self._path, self._rate), form
             self._heard = self._taken = time

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.manifest import Utterance, check_share
-from avsr_torch.errors import listing as listing
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar, WordModels
 from avsr_torch.training.corpus import Example

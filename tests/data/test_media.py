@@ -320,6 +320,16 @@ def test_a_picture_past_the_limit_is_refused_before_it_is_unpacked(tmp_path):
         TensorRecording(None, None, np.broadcast_to(np.uint8(0), (1, 12_000, 12_000, 3)), 25)
 
 
+def test_times_and_rates_that_would_fill_the_memory_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"a\.mkv: .*gap in the video, above the limit"):
+        decoded(Recording(mux(tmp_path / "a.mkv", [(0, quadrants()), (10**9, quadrants())])))
+    with pytest.raises(InputError, match=r"b\.mkv: .*gap in the sound, above the limit"):
+        Recording(mux(tmp_path / "b.mkv", sounds=[(0, beep(0, 0.1)), (10**6, beep(0, 0.1))])).sound(RATE)
+    write_media(tmp_path / "a.wav", sound=torch.zeros(1000), rate=2)
+    with pytest.raises(InputError, match=r"a\.wav: its sample rate of 2 Hz is outside the limits"):
+        Recording(tmp_path / "a.wav").sound(RATE)
+
+
 def test_sound_that_is_not_finite_is_refused(tmp_path):
     path = mux(tmp_path / "a.wav", sounds=[(0, torch.full((RATE,), math.nan))])
     with pytest.raises(InputError, match=r"a\.wav: .*not finite"):
