@@ -7,7 +7,6 @@ python scripts/measure_streaming.py pipe run/model test.csv
 
 import argparse
 import json
-import os
 import select
 import subprocess
 import sys
@@ -35,7 +34,14 @@ from avsr_torch.recognition.transcription import transcribe
 RATE, FPS = 16000, 25
 STEP = RATE // FPS
 ROOM_TONE = 40  # dB below the speech
-AVSR = [sys.executable, "-c", "import sys; from avsr_torch.cli.main import main; sys.exit(main())"]
+# Linux only. A child's `ru_maxrss` would start from its parent's.
+RUN_AND_REPORT = """
+import sys, time
+from avsr_torch.cli.main import main
+assert main() == 0
+print(time.process_time(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
+"""
+AVSR = [sys.executable, "-c", RUN_AND_REPORT]
 
 
 @dataclass
@@ -121,7 +127,8 @@ def accuracy(options: argparse.Namespace) -> None:
         speed = Joined(takes).duration / (time.process_time() - start)
         heard = (whole, alone, [event.text for event, _ in live], [one_file])
         rates = [f"{error_rate(takes, texts):.1f}" for texts in heard]
-        print("", fusion, *rates, spread([now - event.end for event, now in live]), f"{speed:.0f}", "", sep=" | ")
+        delays = spread([now - event.end for event, now in live])
+        print(f"| {fusion} | {' | '.join(rates)} | {delays} | {speed:.0f} |", flush=True)
 
 
 def length(options: argparse.Namespace) -> None:
@@ -135,11 +142,11 @@ def length(options: argparse.Namespace) -> None:
             seconds = Joined(said).duration
             looped = ["-stream_loop", "-1", "-i", str(once), "-t", str(seconds), "-c:v", "copy", "-c:a", "flac"]
             subprocess.run(["ffmpeg", "-v", "error", "-y", *looped, path], check=True)
-            start = time.perf_counter()
-            with subprocess.Popen([*AVSR, "transcribe", options.model, path], stdout=subprocess.PIPE, text=True) as job:
-                text, (_, _, usage) = job.stdout.read(), os.wait4(job.pid, 0)
-            figures = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-            print("", minutes, *(f"{each:.0f}" for each in figures), f"{error_rate(said, [text]):.1f}", "", sep=" | ")
+            start, command = time.perf_counter(), [*AVSR, "transcribe", options.model, path]
+            job = subprocess.run(command, capture_output=True, text=True, check=True)
+            cpu, peak = map(float, job.stderr.split()[-2:])
+            figures = f"{minutes:g} | {time.perf_counter() - start:.1f} | {cpu:.1f} | {peak / 1024:.0f}"
+            print(f"| {figures} | {error_rate(said, [job.stdout]):.1f} |")
 
 
 def pipe(options: argparse.Namespace) -> None:

@@ -24,7 +24,7 @@ def run(partial: bool, **model: Any) -> int:
     print("Listening to standard input.", file=sys.stderr)
     with _interrupt_ends_input(), LiveRecording(sys.stdin.buffer) as recording:
         media, name = media_of(recording.has_audio, recording.has_video), recording.clip.path
-        pacer = Pacer(recognizer, None, media, live=True, name=name)
+        pacer = Pacer(recognizer, None, media, live=True, name=name, skew=recording.skew)
         for piece in recording.pieces(pacer.tape.rate, pacer.tape.sees):
             _print(pacer.feed(piece), partial)
         _print(pacer.finish(), partial)

@@ -24,7 +24,7 @@ _PAUSES = {
     "$unfinished": 150,
 }
 _STRAY = 30.0  # nats for each word outside the grammar
-_HURRIED = 0.5  # of their usual length; words that take less have been forced on a noise
+_HURRIED = 0.6  # of their usual length; words that take less have been forced on a noise
 
 _networks: WeakKeyDictionary[Fusion, Networks] = WeakKeyDictionary()
 
@@ -72,14 +72,15 @@ class Search:
 
 
 def is_hurried(models: WordModels, words: Iterable[str], frames: int) -> bool:
-    """Whether nobody says `words` in so few `frames`."""
+    """Whether nobody says `words` in so few `frames`. A word's outer states hold pauses, and are not counted."""
     rows = dict(zip(models.vocabulary, models.log_transitions.exp().split(models.sizes), strict=False))
     usual = 0.0
     for word in words:
-        reached = [1.0, 0.0]  # the chances of entering this state and the next
-        for stay, advance, skip in rows[word].tolist():
-            held = reached[0] / (1 - stay)
-            usual, reached = usual + held, [reached[1] + held * advance, held * skip]
+        reached, stays = [1.0, 0.0], []  # the chances of entering this state and the next; the mean frames in each
+        for _, advance, skip in rows[word].tolist():
+            stays.append(reached[0] / max(advance + skip, 1e-6))
+            reached = [reached[1] + stays[-1] * advance, stays[-1] * skip]
+        usual += sum(stays[1:-1])
     return frames < _HURRIED * usual
 
 

@@ -36,10 +36,17 @@ class Pacer:
         media: those of "audio" and "video" that will come.
         live: answer soon, rather than at the least cost. Otherwise a short recording is not searched before its end.
         name: of the recording, for errors.
+        skew: seconds by which the order of the pieces may put one medium behind the other.
     """
 
     def __init__(
-        self, model: "Recognizer", fusion: str | None, media: Collection[str], live: bool, name: object
+        self,
+        model: "Recognizer",
+        fusion: str | None,
+        media: Collection[str],
+        live: bool,
+        name: object,
+        skew: float = 0.0,
     ) -> None:
         if reason := obstacle(model, fusion):
             raise InputError(f"this model can't recognise a stream: {reason}")
@@ -50,7 +57,7 @@ class Pacer:
         self.tape = Tape(streams, model.device)
         self.cutter = Cutter(model, model.fusion(fusion), self.tape, _LIVE_WAIT if live else _FILE_WAIT)
         self.now = 0  # the frame up to which the media have been taken in
-        self._live, self._device, self._name = live, model.device, name
+        self._live, self._device, self._name, self._lag = live, model.device, name, LAG + skew * FRAME_RATE
         self._due = _TICK if live else LONGEST + _TICK
         self._latest = dict.fromkeys(read, (0.0, 0.0))  # each medium's latest piece, from and to
         self._samples = 0
@@ -71,7 +78,7 @@ class Pacer:
             self.tape.hear(sound, first)
             self._latest["audio"] = (first * FRAME_RATE / rate, self._samples * FRAME_RATE / rate)
         front = max(first for first, _ in self._latest.values())
-        return self._run(min(last for _, last in self._latest.values() if last >= front - LAG))
+        return self._run(min(last for _, last in self._latest.values() if last >= front - self._lag))
 
     def feed(self, piece: Tensor | Frames) -> list[Event]:
         """Take one of a recording's `pieces`."""

@@ -60,7 +60,8 @@ def _in_pieces(model: "Recognizer", recording: Recording, fusion: str | None) ->
         scores = model.scorer(tape.observe(0, frames), chosen.streams)
         transcript = _joined(pacer.finish() if pacer.cutter.holds_several(scores) else [], frames)
         if len(transcript.utterances) < 2:
-            transcript = _one_utterance(model, scores, fusion, path)
+            whole = _one_utterance(model, scores, fusion, path)
+            transcript = whole if whole.words else transcript  # a command beside other speech is rejected with it
     return replace(transcript, warnings=(*recording.warnings, *(f"{path}: {lack}" for lack in tape.close())))
 
 
