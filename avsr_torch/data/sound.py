@@ -14,6 +14,7 @@ from avsr_torch.errors import InputError
 MAX_GAP = 3600  # seconds
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000  # Hz
 
+_LOUDEST = 2.0**32  # times full scale: integers that were saved as floats pass, and no power overflows
 _JITTER = 0.04  # seconds: a timestamp further than this from where the sound has got to is a real gap or overlap
 _OPPOSED, _INVERTED = 3.0, 9.0  # the energy of left - right over that of left + right; 1 for unrelated channels
 
@@ -35,8 +36,8 @@ class Mono:
         if not self._parts:
             return torch.zeros(0, dtype=torch.float32)
         channels, self._parts = np.concatenate(self._parts).T, []
-        if not np.isfinite(channels).all():
-            raise InputError(f"{self._name}: its sound has samples that are not finite numbers")
+        if not np.abs(channels).max(initial=0) <= _LOUDEST:
+            raise InputError(f"{self._name}: its sound has samples that are not finite, or far above full scale")
         if len(channels) == 1:
             return torch.from_numpy(channels[0])
         return torch.from_numpy((sum(channels) + self._cancelled(*channels[:2])) / len(channels))

@@ -137,12 +137,15 @@ def _text(clip: Surveyed) -> str:
 def _words(parts: Parts, grammar: Grammar | None) -> Iterator[Finding]:
     counts = {name: Counter(word for clip in part for word in clip.example.words) for name, part in parts.items()}
     trained = counts["train"]
-    common = [word for word, count in trained.items() if count >= ENOUGH_EXAMPLES]
-    places = {word: clip.name for part in parts.values() for clip in reversed(part) for word in clip.example.words}
+    common = defaultdict(list)  # by the first letter, which is seldom the mistyped one
+    for word in (word for word, count in trained.items() if count >= ENOUGH_EXAMPLES):
+        common[word[0]].append(word)
+    clips = [clip for part in parts.values() for clip in part]
+    places = {word: clip for clip in reversed(clips) for word in clip.example.words}
 
     def line(word: str, count: int) -> str:
-        alike = get_close_matches(word, common, 1, 0.8)
-        return f"{word!r}: {count}, as in {places[word]}" + (f"; a misspelling of {alike[0]!r}?" if alike else "")
+        alike = get_close_matches(word, common[word[0]], 1, 0.8)
+        return f"{word!r}: {count}, as in {places[word].name}" + (f"; a misspelling of {alike[0]!r}?" if alike else "")
 
     rare = [line(word, count) for word, count in sorted(trained.items()) if count < ENOUGH_EXAMPLES]
     yield Finding(False, f"Words with too few training examples: record {ENOUGH_EXAMPLES} or more", rare)

@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -142,3 +143,13 @@ def test_many_missing_clips_stop_training_and_one_stops_a_test(clips, synthetic_
     write_manifest(manifest, [*clips, ("gone.mp4", "up")])
     model = f"model_dir={synthetic_run / 'model'}"
     assert "1 of 37 clips can't be used" in avsr("evaluate", model, f"data.test={manifest}", f"output_dir={tmp_path}")
+
+
+def test_features_that_were_computed_elsewhere_are_checked_too(tmp_path, capsys):
+    for number in range(5):
+        np.save(tmp_path / f"{number}.npy", np.random.default_rng(number).normal(size=(30, 3)))
+    (tmp_path / "bad.npy").write_text("no array")
+    (tmp_path / "list.csv").write_text("text,lips@25\n" + "".join(f"go,{name}.npy\n" for name in [*range(5), "bad"]))
+    assert avsr("check", tmp_path / "list.csv", "data.workers=0") == 1
+    (lines,) = sections(capsys.readouterr().out).values()
+    assert "bad.npy: this is not a whole .npy file" in lines

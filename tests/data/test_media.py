@@ -330,8 +330,9 @@ def test_times_and_rates_that_would_fill_the_memory_are_refused(tmp_path):
         Recording(tmp_path / "a.wav").sound(RATE)
 
 
-def test_sound_that_is_not_finite_is_refused(tmp_path):
-    path = mux(tmp_path / "a.wav", sounds=[(0, torch.full((RATE,), math.nan))])
+@pytest.mark.parametrize("value", [math.nan, -math.inf, 1e30])
+def test_sound_that_is_not_finite_is_refused(tmp_path, value):
+    path = mux(tmp_path / "a.wav", sounds=[(0, torch.full((RATE,), value))])
     with pytest.raises(InputError, match=r"a\.wav: .*not finite"):
         Recording(path).sound(RATE)
 
