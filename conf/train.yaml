@@ -5,6 +5,7 @@ defaults:
   - stages/noise
   - stages/asynchrony
   - stages/weighting
+  - stages/confidence
   - audio: mfcc
   - video: appearance
   - face: detector
@@ -33,7 +34,7 @@ arrays: # what is done to each stream that a manifest lists as .npy files: delta
   mean_window: null
   context: 5
   step: 1
-fusion: null # the model's default; null for adaptive, or the only stream
+fusion: null # the model's default; null for adaptive, or else robust_audio or the only stream
 init_from: null # a trained model to adapt to these clips; the settings of features, model and stages then go unused
 adaptation:
   _target_: avsr_torch.training.adaptation.Adaptation

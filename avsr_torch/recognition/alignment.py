@@ -16,7 +16,7 @@ from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Lexicon, Segment, WordArc, split_words
-from avsr_torch.recognition.decoding import best_words, timed_words
+from avsr_torch.recognition.decoding import best_paths, timed_words
 from avsr_torch.recognition.grammars import check_trained
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.transcript import Transcript, Word
@@ -67,15 +67,18 @@ def _place(model: "Recognizer", observations: Observations, words: Sequence[str]
         ahead = words[len(found) : None if last else len(found) + _WINDOW_WORDS]
         if last and model.words.shortest(ahead) > frames - start:
             break
-        fused = chosen(model.scorer(window, chosen.streams), model.words)
+        scores = model.scorer(window, chosen.streams)
+        fused = chosen(scores, model.words)
         network = lexicon.expand(_in_order(ahead, may_stop=not last))
         silence = network.columns[network.words == len(model.words.vocabulary)].unique()
-        (segments,) = best_words(_forgiving(fused, silence), window.lengths, network, model.words)
-        segments, step = (segments, _WINDOW_FRAMES) if last else _settled(segments)
+        (heard,) = best_paths(_forgiving(fused, silence), window.lengths, network, model.words)
+        segments, step = (heard.segments, _WINDOW_FRAMES) if last else _settled(heard.segments)
+        heard = heard._replace(segments=segments)
+        (confidences,) = chosen.confidences(fused, scores, [heard], any_words, model.words)
         offset = start / FRAME_RATE
         found += [
             replace(word, start=round(word.start + offset, 3), end=round(word.end + offset, 3))
-            for word in timed_words(fused[0], segments, any_words, model.words)
+            for word in timed_words(heard, confidences, model.words)
         ]
         start += step
     return found

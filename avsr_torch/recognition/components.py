@@ -46,8 +46,10 @@ _BUILT_IN = {
         "fusion.product_hmm": ["ProductHMM"],
         "fusion.weighting": ["FrameWeightedProduct", "SnrWeighting"],
         "language": ["WordModels"],
+        "recognition.confidence": ["Confidence"],
         "recognition.decoding": ["Fusion"],
         "recognition.recognizer": ["Recognizer"],
+        "recognition.robust": ["RobustMixture"],
         "recognition.scoring": ["Scorer"],
     }.items()
     for name in names

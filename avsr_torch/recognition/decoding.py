@@ -1,5 +1,6 @@
 """From the streams' scores to words."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,14 +8,15 @@ from torch import Tensor, nn
 
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.fusion import ProductHMM
-from avsr_torch.hmm import posteriors, viterbi
-from avsr_torch.language import Grammar, Lexicon, Network, Segment, WordModels
+from avsr_torch.hmm import viterbi
+from avsr_torch.language import Grammar, Lexicon, Network, WordModels
 from avsr_torch.language.lexicon import SILENCE
+from avsr_torch.recognition.confidence import Confidence, Heard, word_cues
 from avsr_torch.recognition.scoring import Scores
+from avsr_torch.recognition.timing import spoken_frames
 from avsr_torch.recognition.transcript import Word
 
 _SILENCE_WITHOUT_EVIDENCE = 1.0  # nats a frame: where nothing is heard or seen, no word is made up
-_TEMPER = 0.1  # frames are scored as if independent, which makes untempered posteriors all 0 or 1
 
 
 class Networks:
@@ -40,11 +42,14 @@ class Fusion(nn.Module):
         rule: a module as `avsr_torch.fusion` describes, or a `ProductHMM`, which brings its own word graphs.
         scale: multiplies the rule's scores.
         word_penalty: nats that each word costs.
+        confidence: as training calibrates it. Without one, a word's confidence is its posterior.
     """
 
-    def __init__(self, rule: Any, scale: float = 1.0, word_penalty: float = 0.0) -> None:
+    def __init__(
+        self, rule: Any, scale: float = 1.0, word_penalty: float = 0.0, confidence: Confidence | None = None
+    ) -> None:
         super().__init__()
-        self.rule, self.scale, self.word_penalty = rule, scale, word_penalty
+        self.rule, self.scale, self.word_penalty, self.confidence = rule, scale, word_penalty, confidence
         self.streams: tuple[str, ...] = tuple(rule.streams)
         self.networks = Networks()
 
@@ -65,25 +70,44 @@ class Fusion(nn.Module):
         """`[B, T]`: the frames on which any of the rule's streams is valid."""
         return torch.stack([scores.valid[name] for name in self.streams]).any(0)
 
+    def owners(self, words: WordModels) -> Tensor:
+        """`[P]`: the word of each column of the fused scores, as in `Segment`."""
+        sizes = words.sizes
+        if isinstance(self.rule, ProductHMM):
+            spans = map(self.rule.word_columns, [*words.vocabulary, SILENCE][: len(sizes)])
+            sizes = [span.stop - span.start for span in spans]
+        return torch.repeat_interleave(torch.tensor(sizes)).to(words.moves.device)
 
-def best_words(fused: Tensor, lengths: Tensor, network: Network, words: WordModels) -> list[list[Segment]]:
-    """The words on each sequence's best path, without silences. A sequence that has no path has none."""
+    def cues(
+        self, fused: Tensor, scores: Scores, heard: Sequence[Heard], network: Network, words: WordModels
+    ) -> list[Tensor]:
+        """What `confidence` reads of each sequence's words. `network` holds what else could have been said."""
+        present = torch.stack([scores.valid[name] for name in self.streams]).float().mean(0)
+        return word_cues(fused, present, heard, network, words, self.owners(words))
+
+    def confidences(
+        self, fused: Tensor, scores: Scores, heard: Sequence[Heard], network: Network, words: WordModels
+    ) -> list[list[float]]:
+        """For each sequence, the probability that each of its words is right."""
+        cues = self.cues(fused, scores, heard, network, words)
+        return [(self.confidence(each) if self.confidence else each[:, 0].sigmoid()).tolist() for each in cues]
+
+
+def best_paths(fused: Tensor, lengths: Tensor, network: Network, words: WordModels) -> list[Heard]:
+    """Each sequence's best path. A sequence that has no path has no words."""
     path = viterbi(fused, network.graph, lengths)
-    found = network.segments(path.states, path.labels)
-    return [[segment for segment in row if segment.word < len(words.vocabulary)] for row in found]
+    columns, frames = network.columns[path.states.long()].tolist(), (path.states >= 0).sum(1).tolist()
+    return [
+        Heard([segment for segment in segments if segment.word < len(words.vocabulary)], row[:length])
+        for segments, row, length in zip(network.segments(path.states, path.labels), columns, frames, strict=True)
+    ]
 
 
-def timed_words(fused: Tensor, segments: list[Segment], network: Network, words: WordModels) -> tuple[Word, ...]:
-    """One sequence's words in seconds. The confidence is the highest posterior that any of a word's frames gives it."""
-    occupancy = posteriors(fused[None] * _TEMPER, network.graph)[0]
+def timed_words(heard: Heard, confidences: Sequence[float], words: WordModels) -> tuple[Word, ...]:
+    """One sequence's words, in seconds."""
     return tuple(
-        Word(
-            words.vocabulary[word],
-            start / FRAME_RATE,
-            end / FRAME_RATE,
-            min(float(occupancy[start:end, network.words == word].sum(1).max()), 1.0),
-        )
-        for word, start, end in segments
+        Word(words.vocabulary[word], start / FRAME_RATE, end / FRAME_RATE, confidence)
+        for (word, start, end), confidence in zip(spoken_frames(*heard), confidences, strict=True)
     )
 
 

@@ -1,6 +1,6 @@
 """Recordings in, words out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -17,7 +17,8 @@ from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Network, WordModels
 from avsr_torch.recognition import storage
 from avsr_torch.recognition.alignment import align
-from avsr_torch.recognition.decoding import Fusion, Networks, best_words, timed_words
+from avsr_torch.recognition.confidence import of_utterance
+from avsr_torch.recognition.decoding import Fusion, Networks, best_paths, timed_words
 from avsr_torch.recognition.grammars import with_grammar
 from avsr_torch.recognition.listening import Listener
 from avsr_torch.recognition.observations import Observations
@@ -39,6 +40,7 @@ class Recognizer(nn.Module):
         fusions: the ways to combine the streams, by name.
         default_fusion: the one that is used unless another is asked for.
         threshold: an utterance whose confidence is below this gives no words. 0 accepts everything.
+        rejecting: the fusions that it applies to, or None for all. Training names the one that it was calibrated for.
     """
 
     def __init__(
@@ -50,12 +52,13 @@ class Recognizer(nn.Module):
         fusions: Mapping[str, Fusion],
         default_fusion: str,
         threshold: float = 0.0,
+        rejecting: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
         self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
         self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
-        self.threshold = threshold
+        self.threshold, self.rejecting = threshold, rejecting
         self._networks = Networks()
         self.fusion()
 
@@ -77,13 +80,14 @@ class Recognizer(nn.Module):
 
     @property
     def threshold(self) -> float:
+        """The least confidence of an utterance that gives words. One that you set applies to every fusion."""
         return self._threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
         if not 0 <= value <= 1:
             raise InputError(f"the threshold must be from 0 to 1, got {value!r}")
-        self._threshold = float(value)
+        self._threshold, self.rejecting = float(value), None
 
     def fusion(self, name: str | None = None) -> Fusion:
         """The fusion of that name, or the default one."""
@@ -109,14 +113,18 @@ class Recognizer(nn.Module):
 
     @torch.no_grad()
     def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
-        """The text of each sequence of a batch. It is empty where there is no evidence, or no sentence fits."""
+        """The text of each sequence of a batch. It is empty where there is no evidence, no fit, or a rejection."""
         fusion = fusion.to(self.device)  # it may be a copy that is no part of this module
         network, informed, found = self.network_of(fusion), fusion.informed(scores), []
+        threshold = self._threshold_of(fusion)
         each_thread = max(_FUSED_AT_ONCE // max(informed.shape[1] * network.graph.num_states, 1), 1)
         step = each_thread * torch.get_num_threads() if self.device.type == "cpu" else max(len(informed), 1)
         for rows in (slice(first, first + step) for first in range(0, len(informed), step)):
             part = scores.rows(rows)
-            found += best_words(fusion(part, self.words), part.lengths * informed[rows].any(1), network, self.words)
+            fused = fusion(part, self.words)
+            heard = best_paths(fused, part.lengths * informed[rows].any(1), network, self.words)
+            sure = fusion.confidences(fused, part, heard, network, self.words) if threshold else [[]] * len(heard)
+            found += [path.segments if _accepted(own, threshold) else [] for path, own in zip(heard, sure, strict=True)]
         return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
 
     @torch.no_grad()
@@ -155,9 +163,19 @@ class Recognizer(nn.Module):
 
     @torch.no_grad()
     def recognise(self, scores: Scores, fusion: Fusion) -> tuple[Word, ...] | None:
-        """The words of one utterance, whose scores are a batch of one. None if no sentence fits into it."""
+        """The words of one utterance, whose scores are a batch of one: () if rejected, None if no sentence fits."""
         fused, network = fusion(scores, self.words), self.network_of(fusion)
-        (segments,) = best_words(fused, scores.lengths, network, self.words)
-        if not segments and not self.grammar.accepts(()):
+        (heard,) = best_paths(fused, scores.lengths, network, self.words)
+        if not heard.segments and not self.grammar.accepts(()):
             return None
-        return timed_words(fused[0], segments, network, self.words)
+        (confidences,) = fusion.confidences(fused, scores, [heard], network, self.words)
+        accepted = _accepted(confidences, self._threshold_of(fusion))
+        return timed_words(heard, confidences, self.words) if accepted else ()
+
+    def _threshold_of(self, fusion: Fusion) -> float:
+        applies = self.rejecting is None or any(fusion is self.fusion(name) for name in self.rejecting)
+        return self.threshold if applies else 0.0
+
+
+def _accepted(confidences: Sequence[float], threshold: float) -> bool:
+    return threshold < 1 and of_utterance(confidences) >= threshold

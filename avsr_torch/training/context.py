@@ -1,11 +1,23 @@
 """What the stages after the Gaussian mixtures work on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import nn
 
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.corpus import Corpus, Example
+from avsr_torch.training.damage import Copy
 from avsr_torch.training.gmm import GmmSettings
 from avsr_torch.training.passes import Runner
+
+
+class Fold(NamedTuple):
+    """A stand-in for the emission model `name`, and copies of the training clips that it has not learned from."""
+
+    name: str
+    emissions: nn.Module
+    copies: list[Copy]
 
 
 @dataclass
@@ -19,3 +31,6 @@ class Context:
     runner: Runner
     settings: GmmSettings
     seed: int
+    learns_dev: bool = False  # whether `dev` is a part of the training set, to be learned from after the last stage
+    with_dev: dict[str, nn.Module] = field(default_factory=dict)  # emission models to put in place then
+    folds: list[Fold] = field(default_factory=list)

@@ -1,10 +1,12 @@
 """Damaged copies of clips to train on. The damage is drawn at random, and needs no noise recording."""
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import cycle, islice
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from avsr_torch.data.cache import content_digest
 from avsr_torch.data.corruption import Blur, Bursts, Echo, WhiteNoise
 from avsr_torch.data.corruption_sound import at_snr
 from avsr_torch.data.media import Clip, Frames, Recording
+from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.training.corpus import Example
 
 _BLURRED, _MOST_BLURRED = 0.2, 120  # share and number of the copies; each has to be tracked anew
@@ -20,6 +23,11 @@ _CLEAN = 0.25
 _VOICES = 32  # clips that babble is made of
 _SNRS = (-25, 25)
 _SIGMAS = (0.005, 0.035)  # as shares of the picture's height
+_EMPTY, _FAINT, _ECHOING = 0.05, 0.15, 0.12  # shares of the noisy copies
+_ROOM_TONE, _DROWNED = (22, 55), -60.0  # dB of SNR
+# Frames. Levels are measured against the next second, so what comes earlier before the speech seems as loud as it.
+_PAUSE, _LONG_PAUSE, _LONG_PAUSED = (0, 25), (110, 190), 0.12
+_MOST_OF_A_CLIP = 20
 
 
 class ColouredNoise(nn.Module):
@@ -83,14 +91,64 @@ class Blotches(nn.Module):
             yield Frames((piece.pixels + shade).clamp_(0, 255).to(torch.uint8), piece.times)
 
 
-def noisy_copies(examples: Sequence[Example], count: int, snrs: Sequence[float], seed: int) -> list[Example]:
-    """`count` copies of each of `examples`, whose sound is damaged at an SNR in the range `snrs`."""
-    draw = random.Random(seed)
-    return [
-        replace(example, corruptions=(*example.corruptions, *_sound_damage(draw, examples, snrs)))
-        for example in examples
-        for _ in range(count)
-    ]
+class Surround(nn.Module):
+    """Silence of `before` and `after` frames around the sound, for noise and echo to fill. Any picture stays put."""
+
+    stream = "audio"
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.before, self.after = before, after
+
+    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
+        return nn.functional.pad(sound, (self.before * rate // FRAME_RATE, self.after * rate // FRAME_RATE))
+
+
+class Copy(NamedTuple):
+    """An example as it is, under "faint" or "noisy" damage, or "empty": with its speech wholly drowned in noise."""
+
+    example: Example
+    kind: Literal["original", "faint", "noisy", "empty"]
+    lead: int = 0  # frames that were put before it
+
+
+def noisy_copies(
+    examples: Sequence[Example], spoken: Sequence[int], count: int, snrs: Sequence[float], pauses: bool, seed: int
+) -> list[Copy]:
+    """`count` copies of each of `examples`, whose `spoken` frames of speech have an SNR in the range `snrs`.
+
+    With `pauses`, they have more room around them, and a few are nothing but noise.
+    """
+    draw, copies = random.Random(seed), []
+    for example, speech in zip(examples, spoken, strict=True):
+        for _ in range(count):
+            before = draw.randint(*(_LONG_PAUSE if draw.random() < _LONG_PAUSED else _PAUSE)) if pauses else 0
+            after = draw.randint(*_PAUSE) if pauses else 0
+            diluted = 10 * math.log10(max(speech, 1) / (before + example.length + after))
+            damage, copy = [Surround(before, after)], Copy(example, "noisy", before)
+            if (chance := draw.random()) < _EMPTY and pauses:
+                damage, copy = [*damage, _drowning(draw)], Copy(example, "empty")
+            else:
+                if chance < _EMPTY + _FAINT:
+                    copy = copy._replace(kind="faint")
+                elif chance < _EMPTY + _FAINT + _ECHOING:
+                    damage.append(_echo(draw))
+                else:
+                    damage += _sound_damage(draw, examples, [snr + diluted for snr in snrs])
+                damage.append(ColouredNoise(round(draw.uniform(*_ROOM_TONE) + diluted, 1), 0.0))
+            copies.append(copy._replace(example=replace(example, corruptions=(*example.corruptions, *damage))))
+    return copies
+
+
+def held_out_copies(examples: Sequence[Example], count: int, medium: str, seed: int) -> list[Copy]:
+    """The `examples`, and at most `count` copies with damage to `medium`, of which a few are nothing but noise."""
+    draw, copies = random.Random(seed), [Copy(example, "original") for example in examples]
+    for example in damaged_copies(examples, min(count, _MOST_OF_A_CLIP * len(examples)), {medium}, seed):
+        if example.corruptions:
+            copies.append(Copy(example, "noisy"))
+        elif medium == "audio" and draw.random() < 0.5:
+            copies.append(Copy(replace(example, corruptions=(_drowning(draw),)), "empty"))
+    return copies
 
 
 def damaged_copies(examples: Sequence[Example], count: int, media: set[str], seed: int) -> list[Example]:
@@ -121,13 +179,22 @@ def _picture_damage(draw: random.Random, height: int) -> list[nn.Module]:
     return draw.choice(kinds)
 
 
+def _echo(draw: random.Random) -> nn.Module:
+    return Echo(round(draw.uniform(0.2, 0.9), 2))
+
+
+def _drowning(draw: random.Random) -> nn.Module:
+    coloured = ColouredNoise(_DROWNED, round(draw.uniform(0, 6), 1))
+    return draw.choice([WhiteNoise(_DROWNED), coloured, coloured, coloured])
+
+
 def _sound_damage(draw: random.Random, examples: Sequence[Example], snrs: Sequence[float]) -> list[nn.Module]:
     snr = round(draw.uniform(*snrs), 1)
     voices = [
         example.utterance.clip
         for example in draw.choices(examples[:: len(examples) // _VOICES + 1], k=draw.randint(1, 3))
     ]
-    coloured, echo = ColouredNoise(snr, round(draw.uniform(0, 5), 1)), Echo(round(draw.uniform(0.2, 0.9), 2))
+    coloured, echo = ColouredNoise(snr, round(draw.uniform(0, 5), 1)), _echo(draw)
     kinds: list[list[nn.Module]] = [
         [WhiteNoise(snr)],
         [Bursts(snr / 2 - 5, round(draw.uniform(0.4, 2), 2))],

@@ -9,14 +9,16 @@ from typing import cast
 import torch
 from torch import nn
 
+from avsr_torch.data.media import Clip
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError
 from avsr_torch.features.stream import Stream
 from avsr_torch.language import WordModels
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.corpus import Batch, Corpus, Example
-from avsr_torch.training.passes import Runner, Statistics
+from avsr_torch.training.passes import Batches, Runner, Statistics
 from avsr_torch.training.reestimation import Aligner, Reestimation
+from avsr_torch.training.speech import near_speech, speech_spans
 from avsr_torch.training.stream_stages import StreamStages
 
 _GUIDE, _GUIDE_COMPONENTS = "guide", 20
@@ -82,6 +84,7 @@ class GmmStages:
     ) -> None:
         self.model, self.settings, self.corpus, self.examples, self.runner = model, settings, corpus, examples, runner
         self.first = next(iter(model.streams))
+        self._spans: dict[Clip, tuple[int, int]] = {}
 
     def stages(self) -> list[Callable[[], None]]:
         """Each is one fit with fixed parameter shapes, and needs nothing of the earlier ones but the model."""
@@ -115,7 +118,9 @@ class GmmStages:
         model, name = self.model, self.first
         gaussians, silence = self._gaussians(name), model.words.silence_states
         em = Reestimation(Aligner(model, {name: 1.0}), [name], self.settings.variance_floor, self.settings.prior_count)
-        batches = self.corpus.batches(self.examples, [name])
+        if model.streams[name].source.medium == "audio":
+            self._spans = speech_spans([each for each in self.examples if name in each.usable], self.runner)
+        batches = self._first_batches(self.examples)
 
         def edges(batch: Batch) -> Statistics:
             features, valid = model.scorer.inputs(batch.observations, name)
@@ -140,10 +145,9 @@ class GmmStages:
 
         The states share one variance, so that none can grow broad enough to swallow its neighbours.
         """
-        passes = self.settings.flat_start_iterations
-        self._reestimate(
-            f"{self.first}: flat start", Aligner(self.model, {self.first: 1.0}), [self.first], passes, _POOLED
-        )
+        aligner, passes = Aligner(self.model, {self.first: 1.0}), self.settings.flat_start_iterations
+        batches = self._first_batches(self.examples)
+        self._reestimate(f"{self.first}: flat start", aligner, batches, [self.first], passes, _POOLED)
 
     def reestimate(
         self, title: str, guide: Mapping[str, float], trained: Sequence[str], passes: int, mixtures: int = 1
@@ -151,16 +155,16 @@ class GmmStages:
         for name in trained:
             if self._gaussians(name).mixtures < mixtures:
                 self.model.scorer.emissions[name] = self._gaussians(name).split(mixtures)
-        self._reestimate(
-            title,
-            Aligner(self.model, guide, self.settings.method == "viterbi"),
-            trained,
-            passes,
-            self.settings.prior_count,
-        )
+        aligner = Aligner(self.model, guide, self.settings.method == "viterbi")
+        batches = self.corpus.batches(self.examples, self.model.scorer.parts([*guide, *trained]))
+        self._reestimate(title, aligner, batches, trained, passes, self.settings.prior_count)
+
+    def _first_batches(self, examples: Sequence[Example]) -> Batches:
+        """For the passes before the words have their shape."""
+        return near_speech(self.corpus.batches(examples, [self.first]), self.first, self._spans)
 
     def _reestimate(
-        self, title: str, aligner: Aligner, trained: Sequence[str], passes: int, prior_count: float
+        self, title: str, aligner: Aligner, batches: Batches, trained: Sequence[str], passes: int, prior_count: float
     ) -> None:
         model, settings = self.model, self.settings
         em = Reestimation(aligner, trained, settings.variance_floor, prior_count)
@@ -170,8 +174,7 @@ class GmmStages:
             em.update(total)
             self.runner.log(title, {"log_likelihood": float(total["log_likelihood"]) / frames})
 
-        needed = model.scorer.parts([*aligner.rule.streams, *trained])
-        self.runner.run(title, model, self.corpus.batches(self.examples, needed), em.collect, update, passes)
+        self.runner.run(title, model, batches, em.collect, update, passes)
 
     def reestimate_jointly(self, title: str, passes: int, trained: Sequence[str]) -> None:
         if passes:
@@ -191,7 +194,7 @@ class GmmStages:
             return {"frames": frames.new_zeros(old.num_columns).index_add_(0, columns.flatten(), frames.flatten())}
 
         examples = [example for example in self.examples if self.first in example.usable]
-        total = self.runner.total("word durations", model, self.corpus.batches(examples, [self.first]), collect)
+        total = self.runner.total("word durations", model, self._first_batches(examples), collect)
         spoken = Counter(word for example in examples for word in example.words)
         visits = total["frames"].cpu().split(old.sizes)
         states = {

@@ -1,10 +1,8 @@
 """From transcribed recordings to a trained recogniser."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import mean
 
 import torch
@@ -23,9 +21,11 @@ from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scorer
 from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
+from avsr_torch.training.calibration import Calibration
 from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Corpus, Example
 from avsr_torch.training.gmm import GmmSettings, GmmStages, add_guide
+from avsr_torch.training.noise import robust_name
 from avsr_torch.training.passes import Runner
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ LATER_FUSIONS = ("robust_audio", "async", "snr", "async_snr", "adaptive", "async
 """The names that the built-in stages may add."""
 
 _PROBED = 20
-_DEFAULTS = ("adaptive", "msp")
+_DEFAULTS = ("adaptive", "msp", "robust_audio")
 
 
 @dataclass
@@ -53,7 +53,8 @@ class Recipe:
         rules: makers of fusion rules, given `dims`, each stream's number of features. Each stream alone and
             concatenation need no entry.
         stages: what follows the Gaussian mixtures, in order.
-        fusion: the model's default. None takes the first that it has of "adaptive", "msp" and its first stream.
+        fusion: the model's default. None takes the first that it has of "adaptive", "msp", "robust_audio" and its
+            first stream.
         grammar: None derives one from the transcripts.
         versions: the corruptions of each copy of a clip that is trained on.
     """
@@ -100,20 +101,21 @@ class Recipe:
             examples, dev = selection.hold_out(examples, self.seed)
             log.info("No dev set was given: holding out %d of the training clips", len(dev))
 
-        runner.directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".features-", dir=runner.directory) as scratch:
+        with runner.scratch() as scratch:
             examples = add_guide(model, examples)
-            corpus = Corpus(dict(model.streams), cache, FeatureCache(Path(scratch)), workers, self.seed)
+            corpus = Corpus(dict(model.streams), cache, scratch, workers, self.seed)
             gmm = GmmStages(model, self.settings, corpus, examples, runner)
             for stage in gmm.stages():
                 stage()
             # A held-out clip with a word that has no model counts in the error rate, but no stage can learn from it.
             sayable = [each for each in dev if model.grammar.accepts(each.words)]
             unsayable = [each for each in dev if not model.grammar.accepts(each.words)]
-            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed)
+            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed, held_out)
             likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
+            last = [stage for stage in self.stages if isinstance(stage, Calibration)]
             for later_stage in self.stages:
-                later_stage(context)
+                if later_stage not in last:
+                    later_stage(context)
             wanted = [self.fusion, *_DEFAULTS, *model.fusions]
             model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
             if self.fusion not in (None, model.default_fusion):
@@ -121,6 +123,9 @@ class Recipe:
             if unsayable and context.corpus is not corpus:
                 unsayable = context.corpus.measure(unsayable, runner, "reading the other held-out clips")
             dev_wer = balance(model, context.corpus, [*context.dev, *unsayable], runner) if dev else {}
+            for later_stage in last:
+                later_stage(context)
+            model.scorer.emissions.update(context.with_dev)
             # More EM would undo what a later stage has made of these models.
             kept = [name for name, values in likeliest.items() if _holds(model.scorer, name, values)]
             if held_out and dev and kept == list(likeliest):
@@ -132,7 +137,7 @@ class Recipe:
     def possible_fusions(self) -> list[str]:
         """The names of the fusions that the trained model may have."""
         first = self._untrained(self.streams, Grammar.word_loop(["any"])).fusions
-        return [*first, *(LATER_FUSIONS if len(self.streams) > 1 else ())]
+        return [*first, *(name for name in LATER_FUSIONS if len(first) > 1 or name in map(robust_name, first))]
 
     def _present(self, examples: Sequence[Example]) -> dict[str, Stream]:
         """The streams that enough clips have to train on."""

@@ -20,5 +20,6 @@ stages:
   snr: null
   noise: null
   weighting: null
+  confidence: null
 report:
   title: Maximum stream posterior, after Seymour, Ming and Stewart

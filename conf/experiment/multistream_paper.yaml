@@ -21,6 +21,7 @@ stages:
     own: {audio: {mixtures: 2}, video: {mixtures: 2}} # Model 2 is trained through its own paths
   noise: null
   weighting: null
+  confidence: null
 oracle:
   fusions: [weighted, async]
 report:

@@ -1,8 +1,9 @@
-# Where there are several streams, adds robust_audio: Gaussians for noisy and echoing sound, which adaptive fusion
-# then reads. stages.noise=null leaves it out.
+# Adds robust_audio: Gaussians for sound with noise, echo and long pauses. Adaptive fusion reads it, and it is the
+# default of a model that has only sound. stages.noise=null leaves it out.
 noise:
   _target_: avsr_torch.training.noise.NoiseStage
-  copies: 1200 # about how many damaged copies are made, with 1 to 10 of each clip
-  snr: [-5, 20] # dB
-  mixtures: 8 # new Gaussians a state
+  copies: 1200 # about how many damaged copies are made, with 1 to 20 of each clip
+  snr: [-3, 23] # dB, of the speech without its pauses
+  mixtures: 8 # the most Gaussians a state for the copies; a small training set gets 4
   share: 0.3 # of each state's probability
+  prior_count: 15.0 # frames' worth of pull on each variance towards the pooled one

@@ -5,3 +5,4 @@ noise: null
 asynchrony: null
 snr: null
 weighting: null
+confidence: null

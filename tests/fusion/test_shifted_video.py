@@ -8,7 +8,7 @@ from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.language import Grammar, Lexicon, WordModels
 from avsr_torch.language.lexicon import SILENCE
-from avsr_torch.recognition.decoding import best_words
+from avsr_torch.recognition.decoding import best_paths
 
 WEIGHTS = {"audio": 0.5, "video": 0.5}
 WORDS, STATES, SENTENCES, LENGTH, PAUSE = 20, 8, 60, 4, 15
@@ -41,7 +41,7 @@ def test_the_asynchronous_model_gains_most_when_the_video_is_80_ms_late():
         shifted = {**scores, "video": scores["video"].roll(round(shift * FRAME_RATE), 1)}
         network = Lexicon(models.graphs()).expand(Grammar.word_loop(words.vocabulary))
         # Twice the scores is the true likelihood, so without a shift the synchronous model is the right one.
-        found = best_words(2 * rule(shifted), lengths, network, words)
+        found = [each.segments for each in best_paths(2 * rule(shifted), lengths, network, words)]
         return jiwer.wer(texts, [" ".join(words.vocabulary[each.word] for each in row) for row in found])
 
     synchronous = {shift: wer(WeightedProduct(WEIGHTS), words, shift) for shift in (0, 0.08)}
