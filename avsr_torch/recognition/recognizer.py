@@ -153,18 +153,32 @@ class Recognizer(nn.Module):
         """Begin a live stream of sound at `sample_rate`, of pictures at `fps`, or of both. See `Listener`."""
         return Listener(self, sample_rate, fps, fusion)
 
-    def align(self, clip: str | PathLike[str] | Clip | Arrays, text: str, fusion: str | None = None) -> Transcript:
+    def align(
+        self,
+        clip: str | PathLike[str] | Clip | Arrays | Values | None = None,
+        text: str = "",
+        fusion: str | None = None,
+        *,
+        audio: Values | None = None,
+        sample_rate: float | None = None,
+        video: Values | None = None,
+        fps: float | None = None,
+    ) -> Transcript:
         """The times of the words of `text`, which are known to be in the clip. Grammar and threshold play no part."""
-        return align(self, open_recording(clip), text, fusion)
+        recording = open_recording(clip, audio=audio, sample_rate=sample_rate, video=video, fps=fps)
+        return align(self, recording, text, fusion)
 
     def with_grammar(self, grammar: Grammar | str | PathLike[str]) -> "Recognizer":
         """A recogniser that shares these weights, for other sentences of its words: a `Grammar`, or a file of one."""
         return with_grammar(self, grammar)
 
     @torch.no_grad()
-    def recognise(self, scores: Scores, fusion: Fusion) -> tuple[Word, ...] | None:
-        """The words of one utterance, whose scores are a batch of one: () if rejected, None if no sentence fits."""
-        fused, network = fusion(scores, self.words), self.network_of(fusion)
+    def recognise(self, scores: Scores, fusion: Fusion, fused: Tensor | None = None) -> tuple[Word, ...] | None:
+        """The words of one utterance, whose scores are a batch of one: () if rejected, None if no sentence fits.
+
+        `fused` spares fusing them again.
+        """
+        fused, network = fusion(scores, self.words) if fused is None else fused, self.network_of(fusion)
         (heard,) = best_paths(fused, scores.lengths, network, self.words)
         if not heard.segments and not self.grammar.accepts(()):
             return None

@@ -14,7 +14,7 @@ from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.recognition.robust import BACKGROUNDS, RobustMixture, in_context, untrained_projection
+from avsr_torch.recognition.robust import BACKGROUNDS, RobustMixture
 from avsr_torch.training.asynchrony import scored_streams
 from avsr_torch.training.context import Context, Fold
 from avsr_torch.training.corpus import Batch, Example
@@ -23,7 +23,7 @@ from avsr_torch.training.passes import Batches, Statistics
 from avsr_torch.training.reestimation import Aligner
 
 _MOST_COPIES_OF_A_CLIP = 20
-_NOISY_PER_CLEAN = 4  # Gaussians; a training set that supports few clean ones supports few noisy ones
+_NOISY_PER_CLEAN = 2  # Gaussians; a training set that supports few clean ones supports few noisy ones
 _PASSES = 2  # after each split
 _FOLDS, _ENOUGH_HELD_OUT = 6, 50
 _BACKGROUND_FLOOR, _BACKGROUND_STEP = 1e-3, 4
@@ -98,7 +98,7 @@ class NoiseStage:
 class _Frames(NamedTuple):
     """The valid frames of a batch of copies."""
 
-    features: Tensor  # [N, D], in context
+    features: Tensor  # [N, D]
     states: Tensor  # [N]
     damaged: Tensor  # [N]
     heard: Tensor  # [N, learners]
@@ -107,20 +107,14 @@ class _Frames(NamedTuple):
 class _Learner(nn.Module):
     """The parts of a `RobustMixture`, while they learn."""
 
-    def __init__(self, states: int, features: int, silence: int) -> None:
+    def __init__(self, states: int, dim: int, silence: int) -> None:
         super().__init__()
-        self.states, self.features, self.silence = states, features, silence
-        self.projection = untrained_projection(features)
-        dim = self.projection.axes.shape[1]
+        self.states, self.dim, self.silence = states, dim, silence
         self.clean, self.noisy = GaussianMixture(states, dim), GaussianMixture(states, dim)
         self.background = GaussianMixture(1, dim, covariance="full")
 
-    def scatter(self, frames: _Frames, heard: Tensor) -> Statistics:
-        speech = heard & (frames.states < self.states - self.silence)
-        return self.projection.statistics(frames.features[speech], frames.states[speech], self.states)
-
     def moments(self, frames: _Frames, heard: Tensor) -> Statistics:
-        features, states, damaged = self.projection(frames.features[heard]), frames.states[heard], frames.damaged[heard]
+        features, states, damaged = frames.features[heard], frames.states[heard], frames.damaged[heard]
         pauses = features[states >= self.states - self.silence][::_BACKGROUND_STEP]
         return {
             "clean": _moments(self.clean, features[~damaged], states[~damaged]),
@@ -140,8 +134,8 @@ class _Learner(nn.Module):
     @torch.no_grad()
     def joined(self, share: float) -> RobustMixture:
         clean, noisy = self.clean, self.noisy
-        both = RobustMixture(self.states, self.features, clean.mixtures + noisy.mixtures, self.silence)
-        both.projection, both.background = self.projection, self.background
+        both = RobustMixture(self.states, self.dim, clean.mixtures + noisy.mixtures, self.silence)
+        both.background = self.background
         both.assign(
             torch.cat([clean.means, noisy.means], 1),
             torch.cat([clean.covariances, noisy.covariances], 1),
@@ -164,21 +158,18 @@ def _train(
     learners = [_Learner(words.num_columns, context.model.streams[name].dim, words.silence_states) for _ in unheard]
     batches, modules = _frames(context, name, copies, states, unheard), nn.ModuleList(learners)
 
-    def by_each(collect: Callable[[_Learner, _Frames, Tensor], Statistics]) -> Callable[[_Frames], Statistics]:
-        return lambda frames: {n: collect(each, frames, frames.heard[:, n]) for n, each in enumerate(learners)}
+    def collect(frames: _Frames) -> Statistics:
+        return {number: each.moments(frames, frames.heard[:, number]) for number, each in enumerate(learners)}
 
     def update(total: Statistics) -> None:
         for number, learner in enumerate(learners):
             learner.update(total[number], context.settings.variance_floor, prior_count)
 
-    scatter = runner.total(f"{name} in noise: LDA", modules, batches, by_each(_Learner.scatter))
-    for number, learner in enumerate(learners):
-        learner.projection.update(scatter[number])
     for size in (2**power for power in range(math.ceil(math.log2(max(*mixtures, BACKGROUNDS))) + 1)):
         for learner in learners:
             learner.grow(size, *mixtures)
         title = f"{name} in noise: {size} Gaussian{'s' * (size > 1)} a state"
-        runner.run(title, modules, batches, by_each(_Learner.moments), update, _PASSES if size > 1 else 1)
+        runner.run(title, modules, batches, collect, update, _PASSES if size > 1 else 1)
     return learners
 
 
@@ -208,7 +199,7 @@ def _frames(
         rows, times = (valid & (labels >= 0)).nonzero().T
         damaged = torch.tensor([copies[number].kind != "original" for number in chosen])
         heard = torch.tensor([[example.utterance not in each for each in unheard] for example in examples])
-        return _Frames(in_context(features)[rows, times], labels[rows, times], damaged[rows], heard[rows])
+        return _Frames(features[rows, times], labels[rows, times], damaged[rows], heard[rows])
 
     return Batches(batches.groups, load)
 

@@ -1,0 +1,137 @@
+"""Spoken commands from six examples each: accuracy in a room, and the rejection of other words and of noise.
+
+Trains with default settings, five models for each speaker of the digits, and keeps them in OUT for the next run.
+
+python scripts/measure_commands.py DATA OUT [SPEAKER ...]
+"""
+
+import contextlib
+import io
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from measure_confidence import HEADER, quality
+from torch import Tensor
+
+from avsr_torch import Recognizer
+from avsr_torch.cli.main import main as avsr
+from avsr_torch.data.corruption import Echo, FileNoise
+from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.data.media import Recording, write_media
+from avsr_torch.recognition.confidence import of_utterance
+
+RATE = 8000
+UNKNOWN = (("zero", "one", "two"), ("three", "four", "five"), ("six", "seven", "eight"), ("nine", "two", "six"))
+_CHOICES = 3  # of those, for each speaker in turn
+
+Change = Callable[[Tensor], Tensor]
+
+
+class Room:
+    """What happens to a word on its way to the microphone. Levels are relative to the word's own."""
+
+    def __init__(self, noises: Path) -> None:
+        self.random = torch.Generator().manual_seed(0)
+        self.noises = {name: FileNoise(noises / f"{name}.ogg", 0) for name in ("cafe", "wind")}
+
+    def between(self, low: float, high: float) -> float:
+        return low + (high - low) * float(torch.rand((), generator=self.random))
+
+    def noise(self, kind: str, samples: int) -> Tensor:
+        """At a power of 1. Room tone is anything from white to brown."""
+        if kind in self.noises:
+            return self.noises[kind](torch.ones(samples), RATE, self.random) - 1
+        slope = 0 if kind == "hiss" else self.between(0, 1)
+        spectrum = torch.fft.rfft(torch.randn(samples, generator=self.random))
+        tone = torch.fft.irfft(spectrum / (torch.fft.rfftfreq(samples, 1 / RATE) + 50) ** slope, samples)
+        return tone / tone.std()
+
+    def around(self, word: Tensor, kind: str = "room tone", snr: float | None = None, echo: bool = False) -> Tensor:
+        """One to two seconds of noise on each side, which goes on under the word."""
+        sound = torch.nn.functional.pad(word, [round(RATE * self.between(1, 2)) for _ in range(2)])
+        sound = Echo()(sound, RATE, self.random) if echo else sound
+        return sound + self.noise(kind, len(sound)) * word.std() * 10 ** (-(snr or self.between(20, 45)) / 20)
+
+    def conditions(self) -> dict[str, Change]:
+        return {
+            "as recorded": lambda word: word,
+            "room tone around": self.around,
+            "echo": lambda word: Echo()(word, RATE, self.random),
+            "echo, room tone around": lambda word: self.around(word, echo=True),
+            "cafe 10 dB": lambda word: word + self.noise("cafe", len(word)) * word.std() * 10**-0.5,
+            "cafe 10 dB, also around": lambda word: self.around(word, "cafe", 10),
+        }
+
+
+def sound_of(utterance: Utterance) -> Tensor:
+    return Recording(utterance.clip).sound(RATE)
+
+
+def trained(folder: Path, utterances: Sequence[Utterance], change: Change) -> Recognizer:
+    if not (folder / "model").exists():
+        for each in utterances:
+            path = folder / "clips" / each.text / each.clip.path.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_media(path, sound=change(sound_of(each)), rate=RATE)
+        with contextlib.redirect_stderr(io.StringIO()) as messages:
+            status = avsr(["train", f"data.train={folder / 'clips'}", f"output_dir={folder}"])
+        if status:
+            sys.exit(messages.getvalue())
+    return Recognizer.load(folder / "model")
+
+
+def hear(model: Recognizer, sound: Tensor) -> tuple[str, float, bool]:
+    """The best word, its confidence, and whether the model's own threshold accepts it."""
+    threshold, model.threshold = model.threshold, 0
+    transcript = model.transcribe(audio=sound, sample_rate=RATE)
+    model.threshold = threshold
+    confidence = of_utterance([word.confidence for word in transcript.words])
+    return transcript.text, confidence, bool(transcript.words) and confidence >= threshold
+
+
+def share(events: Sequence[bool]) -> str:
+    return f"{sum(events)} of {len(events)} ({100 * sum(events) / len(events):.1f}%)"
+
+
+def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
+    train, test = (read_manifest(data / "digits" / f"{part}.csv") for part in ("train", "test"))
+    everyone = sorted({each.speaker for each in train if each.speaker})
+    right, judged, accepted = defaultdict(list), defaultdict(list), defaultdict(list)
+    for speaker in speakers or everyone:
+        own, tests = ([each for each in part if each.speaker == speaker] for part in (train, test))
+        for name in ("as recorded", "room tone around"):
+            model = trained(out / speaker / name.split()[0], own, Room(data / "noise").conditions()[name])
+            room = Room(data / "noise")
+            room.random.manual_seed(1 + everyone.index(speaker))
+            for condition, change in room.conditions().items():
+                for each in tests:
+                    text, confidence, kept = hear(model, change(sound_of(each)))
+                    right[name, condition].append(kept and text == each.text)
+                    judged[name, condition].append((confidence, text == each.text))
+            for kind in ("hiss", "room tone", "wind", "cafe"):
+                clips = [0.01 * room.noise(kind, round(RATE * room.between(0.5, 3.5))) for _ in range(10)]
+                accepted[f"{kind} alone"] += [hear(model, clip)[2] for clip in clips]
+        for turn in range(_CHOICES):
+            unknown = UNKNOWN[(everyone.index(speaker) + turn) % len(UNKNOWN)]
+            model = trained(out / speaker / "-".join(unknown), [e for e in own if e.text not in unknown], lambda x: x)
+            for condition in ("as recorded", "room tone around", "cafe 10 dB"):
+                for each in tests:
+                    kind = "the other three" if each.text in unknown else "the seven trained"
+                    accepted[f"{kind}, {condition}"].append(
+                        hear(model, room.conditions()[condition](sound_of(each)))[2]
+                    )
+
+    print(f"| Training clips | Test clips | Right and accepted | {HEADER} |")
+    for key, events in right.items():
+        print(f"| {' | '.join(key)} | {share(events)} | {quality(judged[key])} |")
+    print(f"| all | all | | {quality([word for words in judged.values() for word in words])} |")
+    print("\n| Input | Accepted |")
+    for name, events in accepted.items():
+        print(f"| {name} | {share(events)} |")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
