@@ -67,7 +67,8 @@ def claim(directory: Path, proposed: Path, job: Job, first_task: bool = True) ->
                         job = replace(job, identity=before.identity, finished=True, wer=before.wer)
                     if first_task:
                         held.enter_context(_lock(directory, job))
-                    job.write(folder)
+                    if first_task or before is None or before.key != job.key:  # else the first may have failed already
+                        job.write(folder)
                     with suppress(OSError):
                         proposed.rmdir()  # Hydra made it, and it is still empty if the job went elsewhere
                     break

@@ -19,6 +19,7 @@ import avsr_torch
 from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.cache import FeatureCache, content_digest
 from avsr_torch.data.media import Clip, Frames, Recording
+from avsr_torch.errors import InputError
 from avsr_torch.features.signal import Signal
 from avsr_torch.recognition.components import describe
 
@@ -110,6 +111,8 @@ class CachedSource:
         def measure() -> dict[str, Tensor]:
             recording = CorruptedRecording(clip, corruptions, self._seed, decoded)
             signal, text = self.source(recording), "\n".join(recording.warnings)
+            if not signal.values.isfinite().all():  # which would spoil the statistics of the whole corpus
+                raise InputError(f"{clip.path}: is damaged: its {self.source.medium} features are not finite numbers")
             for mark, name in names.items():
                 text = text.replace(f"{name}: ", f"{mark}: ")
             return {**signal._asdict(), "warnings": torch.tensor([ord(letter) for letter in text], dtype=torch.int32)}

@@ -125,6 +125,13 @@ def test_jobs_that_start_together_get_a_folder_each_and_a_jobs_tasks_share_their
     assert len(set(folders)) == 8
 
 
+def test_a_task_that_starts_late_leaves_the_first_ones_error(tmp_path):
+    job = Job("same", "2026", 0, [])
+    replace(job, error="no such file").write(tmp_path / "0")
+    with claim(tmp_path, tmp_path / "0", job, first_task=False):
+        assert sweeps.jobs_in(tmp_path)[tmp_path / "0"].error == "no such file"
+
+
 def test_a_job_that_another_sweep_is_running_is_waited_for_and_not_done_twice(tmp_path):
     def again():
         with claim(tmp_path, tmp_path / "0", Job("same", "2027", 0, [])) as (folder, job):
