@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 
 from avsr_torch.cli import datasets, jobs
 from avsr_torch.cli.experiment import build_bench, conclude, gather
+from avsr_torch.cli.launch import launch
 from avsr_torch.cli.recipes import make_runner
 from avsr_torch.cli.records import keep_record
 from avsr_torch.evaluation.conditions import Condition
@@ -19,7 +20,7 @@ from avsr_torch.training.checkpoints import writing
 
 
 def run(overrides: Sequence[str]) -> int:
-    return jobs.launch("evaluate", measure, overrides)
+    return launch("evaluate", measure, overrides)
 
 
 def measure(config: DictConfig, directory: Path) -> float:

@@ -1,64 +1,20 @@
 """What the commands that take Hydra overrides share."""
 
-import logging
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from avsr_torch.cli import launchers
 from avsr_torch.cli.imports import locate
-from avsr_torch.cli.overrides import check_types, with_quoted_paths
-from avsr_torch.cli.ranks import run_job
 from avsr_torch.data.cache import FeatureCache, default_directory
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
 
 EXPECTED = (InputError, GrammarError, OSError)
 """Errors whose message says all that a user needs."""
-
-
-def launch(name: str, job: Callable[[DictConfig, Path], float], overrides: Sequence[str]) -> int:
-    """Run `job(config, output folder)` under Hydra, once or as a sweep."""
-    from avsr_torch.cli.sweep import Sweep  # which imports this module
-
-    def work(config: DictConfig, directory: Path) -> float:
-        if missing := sorted(OmegaConf.missing_keys(config)):
-            raise InputError(f"give a value for {', '.join(missing)}, as in {missing[0]}=...")
-        check_types(plain(config))
-        check_writable(directory)
-        return run_job(name, job, config, directory)
-
-    def task(config: DictConfig) -> float:
-        logging.basicConfig(format="%(message)s")  # a launcher may have started another process
-        logging.getLogger("avsr_torch").setLevel(logging.INFO)
-        settings: Any = HydraConfig.get()
-        try:
-            if settings.mode == RunMode.MULTIRUN:
-                return Sweep().run(config, settings, partial(work, config))
-            if launchers.runs_elsewhere(settings):
-                raise InputError("add -m, even for one job: without it Hydra ignores the launcher, and would run here")
-            return work(config, Path(str(config.output_dir)))
-        except EXPECTED as error:
-            # Hydra prints a traceback for any exception but this one.
-            raise SystemExit(f"avsr {name}: {explained(error)}") from None
-
-    launchers.check_installed(overrides)
-    launchers.register_resolvers()
-    # Hydra reads the overrides from nowhere else.
-    arguments = patch.object(sys, "argv", [f"avsr {name}", *with_quoted_paths(overrides)])
-    with arguments, launchers.outliving_jobs(lambda message: Sweep().deaths.append(message)):
-        hydra.main("pkg://avsr_torch.conf", name, version_base="1.3")(task)()
-    return 0
 
 
 def explained(error: Exception) -> str:
@@ -71,7 +27,10 @@ def explained(error: Exception) -> str:
 def check_writable(directory: Path) -> None:
     """Before minutes are spent, and without making the folder."""
     try:
-        tempfile.TemporaryFile(dir=next(each for each in (directory, *directory.parents) if each.exists())).close()
+        with tempfile.TemporaryFile(
+            dir=next(each for each in (directory, *directory.parents) if each.exists())
+        ) as file:
+            file.write(b"\0")  # a full disk may still take an empty file
     except OSError as error:
         raise InputError(f"{directory}: can't write there ({error.strerror}); choose another output_dir") from None
 

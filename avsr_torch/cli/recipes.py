@@ -19,7 +19,7 @@ from avsr_torch.errors import InputError, listing
 from avsr_torch.evaluation.conditions import check_reach
 from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.protocols import Fold
-from avsr_torch.evaluation.results import RESULTS, write_json
+from avsr_torch.evaluation.results import remove_results, write_json
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
 from avsr_torch.recognition import Recognizer
@@ -114,8 +114,8 @@ def _save(config: DictConfig, model: Recognizer, summary: Any, runner: Runner, s
         write_json(staging / "training.json", summary)
         if (directory / "model").exists():  # the record of the model that is replaced must not pass for this one's
             check_destination(directory / "model", config.overwrite)
-            for name in ("training.json", RESULTS):
-                (directory / name).unlink(missing_ok=True)
+            (directory / "training.json").unlink(missing_ok=True)
+            remove_results(directory)
         model.save(directory / "model", config.overwrite)
         for path in list(staging.iterdir()):
             path.replace(directory / path.name)

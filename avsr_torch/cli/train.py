@@ -6,14 +6,15 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from avsr_torch.cli import datasets, jobs, recipes
+from avsr_torch.cli import datasets, recipes
 from avsr_torch.cli.experiment import run_experiment
+from avsr_torch.cli.launch import launch
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training import ranks
 
 
 def run(overrides: Sequence[str]) -> int:
-    return jobs.launch("train", train, overrides)
+    return launch("train", train, overrides)
 
 
 def train(config: DictConfig, directory: Path) -> float:

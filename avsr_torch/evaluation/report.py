@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation import plots, tables
-from avsr_torch.evaluation.results import ORACLE, Results, merged, write_csv
+from avsr_torch.evaluation.results import ORACLE, REPORT_FILES, Results, merged, remove_report, write_csv
 from avsr_torch.evaluation.runs import Run, differences, find_runs, ranking, unfinished_jobs
 from avsr_torch.evaluation.sweeps import natural
 
@@ -34,13 +34,13 @@ _TABLES = {
 
 def write_report(directory: Path) -> Path:
     """Write `directory/report/`, and return the path of the page in it."""
-    (runs, earlier), folder = find_runs(directory), directory / "report"
+    (runs, earlier), folder = find_runs(directory), directory / REPORT_FILES.parent
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     try:
-        with _replacing(folder) as draft, plots.style():
+        with _replacing(directory) as draft, plots.style():
             if runs[0].directory == directory:
                 content: dict[str, Any] = {"sweep": None, "sections": [_section(runs[0], draft)]}
             else:
@@ -53,15 +53,13 @@ def write_report(directory: Path) -> Path:
 
 
 @contextmanager
-def _replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder, whose files then take the place of the last report's. What a user put beside those stays."""
-    folder.mkdir(exist_ok=True)
-    listing = folder / ".files"
+def _replacing(directory: Path) -> Iterator[Path]:
+    """An empty folder, whose files then take the place of the last report's."""
+    listing = directory / REPORT_FILES
+    (folder := listing.parent).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
         yield Path(draft)
-        before = listing.read_bytes().split(b"\0") if listing.exists() else []
-        for path in [path for path in folder.iterdir() if os.fsencode(path.name) in before]:
-            path.unlink()
+        remove_report(directory)
         made = list(Path(draft).iterdir())
         listing.write_bytes(b"\0".join(os.fsencode(path.name) for path in made))
         for path in made:

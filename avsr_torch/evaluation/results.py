@@ -19,7 +19,8 @@ from avsr_torch.errors import InputError
 from avsr_torch.evaluation.metrics import error_counts, summarise
 from avsr_torch.language import split_words
 
-RESULTS = "results.json"
+RESULTS, _METRICS, _HYPOTHESES = "results.json", "metrics.json", "hypotheses.csv"
+REPORT_FILES = Path("report", ".files")  # lists those of the last report
 ORACLE = " (oracle)"  # ends the name of a method whose weight was tuned with knowledge of the condition
 # Some spreadsheets divide rows at semicolons or tabs and so miss the quotes, trim spaces, or read full-width signs.
 _BEFORE_FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
@@ -121,10 +122,11 @@ class Results:
                 trial.name: {method: self.metrics[trial.name, method] for method in trial.hypotheses}
                 for trial in self.trials
             }
+        remove_report(directory)
         write_json(directory / RESULTS, asdict(self), indent=None)
-        write_json(directory / "metrics.json", metrics)
+        write_json(directory / _METRICS, metrics)
         rows = zip(self.clips, first.hypotheses[self.main], strict=True)
-        write_csv(directory / "hypotheses.csv", [clip | {"hypothesis": text} for clip, text in rows])
+        write_csv(directory / _HYPOTHESES, [clip | {"hypothesis": text} for clip, text in rows])
 
 
 def clip_record(utterance: Utterance, fold: str) -> dict[str, Any]:
@@ -151,6 +153,20 @@ def merged(runs: Sequence[Results]) -> Results | None:
     return replace(first, main=runs[-1].main, trials=list(trials.values()))
 
 
+def remove_results(directory: Path) -> None:
+    for name in (RESULTS, _METRICS, _HYPOTHESES):
+        (directory / name).unlink(missing_ok=True)
+    remove_report(directory)
+
+
+def remove_report(directory: Path) -> None:
+    """What a user put beside its files stays."""
+    if (listed := directory / REPORT_FILES).is_file():
+        names = listed.read_bytes().split(b"\0")
+        for path in [path for path in listed.parent.iterdir() if os.fsencode(path.name) in names]:
+            path.unlink()
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -164,8 +180,11 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     """Write under another name and rename, so that a job that is stopped leaves no half-written file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.results import read_json, write_json
+from avsr_torch.training.checkpoints import writing
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ class Job:
         return f"{re.sub('[^0-9]', '', self.sweep)}-{self.number}"
 
     def write(self, folder: Path) -> None:
-        write_json(folder / RECORD, asdict(self))
+        with writing(folder):
+            write_json(folder / RECORD, asdict(self))
 
 
 def jobs_in(directory: Path) -> dict[Path, Job]:

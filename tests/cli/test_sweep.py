@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from avsr_torch.cli import jobs, launchers
+from avsr_torch.cli.launch import launch
 from avsr_torch.data.cache import CacheError
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation import sweeps
@@ -43,7 +44,7 @@ class Study:
             patch("avsr_torch.evaluation.plots.Figure.savefig", autospec=True),
         ):
             try:
-                return jobs.launch("train", self.job, overrides)
+                return launch("train", self.job, overrides)
             except SystemExit as stop:
                 return stop.code
 

@@ -68,6 +68,14 @@ def test_a_sweep_is_ranked_by_dev_error_and_not_by_test_error(tmp_path):
     assert ranked == [("model.mixtures=2", "0.875"), ("model.mixtures=1", "0.125")]
 
 
+def test_new_results_take_the_last_report_away(tmp_path):
+    results().write(tmp_path)
+    assert avsr("report", tmp_path) == 0
+    (tmp_path / "report/notes.txt").touch()
+    results(word="no").write(tmp_path)
+    assert [path.name for path in (tmp_path / "report").glob("[!.]*")] == ["notes.txt"]
+
+
 def test_jobs_that_only_tested_are_ranked_by_what_they_found(tmp_path):
     for job, method in enumerate(["audio", "msp"]):
         results(methods=[method], model="same").write(tmp_path / str(job))
