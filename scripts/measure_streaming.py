@@ -86,9 +86,10 @@ def read_takes(options: argparse.Namespace) -> list[Take]:
     """The clips, shuffled. `--pause` puts room tone around each, and noise runs on from one to the next."""
     torch.manual_seed(0)
     rows = [row for row in read_manifest(options.manifest) if options.speaker in (None, row.speaker)]
+    order = torch.randperm(len(rows))[: options.clips]
     noise = Recording(options.noise).sound(RATE) if options.noise else torch.randn(60 * RATE)
     takes, position = [], 0
-    for row in (rows[index] for index in torch.randperm(len(rows))[: options.clips]):
+    for row in (rows[index] for index in order):
         recording = Recording(row.clip)
         speech = recording.sound(RATE)
         before, after = (round(options.pause * (1 + float(torch.rand(()))) / 2 * RATE) for _ in range(2))

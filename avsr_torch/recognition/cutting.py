@@ -10,7 +10,6 @@ from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.endpoints import Heard, Search, is_hurried, utterances
 from avsr_torch.recognition.observations import Observations
-from avsr_torch.recognition.scoring import Scores
 from avsr_torch.recognition.tape import Tape
 from avsr_torch.recognition.transcript import Word
 
@@ -78,9 +77,9 @@ class Cutter:
             events.append(Event(False, words[0].start, words[-1].end, words))
         return events
 
-    def holds_several(self, scores: Scores) -> bool:
-        """Whether the scores of a whole recording hold several utterances, which don't add up to one sentence."""
-        heard = self._search(self._fusion(scores, self._model.words)[0], 0, ending=True)
+    def holds_several(self, fused: Tensor) -> bool:
+        """Whether a whole recording's scores `[T, P]` hold several utterances, which don't add up to one sentence."""
+        heard = self._search(fused, 0, ending=True)
         return len(list(utterances(heard))) > 1 and not self._model.grammar.accepts([each.word for each in heard])
 
     def _fused(self, now: int) -> Tensor | None:

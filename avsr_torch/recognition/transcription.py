@@ -5,11 +5,13 @@ from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
 from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE
+from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.cutting import LONGEST, Event
 from avsr_torch.recognition.observations import Observations, describe_gap, lacking, streams_for
 from avsr_torch.recognition.pacing import Pacer, media_of, obstacle
@@ -18,6 +20,8 @@ from avsr_torch.recognition.transcript import Transcript
 
 if TYPE_CHECKING:
     from avsr_torch.recognition.recognizer import Recognizer
+
+_SURE = 0.9
 
 
 def observe(
@@ -58,19 +62,28 @@ def _in_pieces(model: "Recognizer", recording: Recording, fusion: str | None) ->
         transcript = _joined(events + pacer.finish(), frames)
     else:
         scores = model.scorer(tape.observe(0, frames), chosen.streams)
-        transcript = _joined(pacer.finish() if pacer.cutter.holds_several(scores) else [], frames)
-        if len(transcript.utterances) < 2:
-            whole = _one_utterance(model, scores, fusion, path)
-            transcript = whole if whole.words else transcript  # a command beside other speech is rejected with it
+        fused = chosen(scores, model.words)
+        transcript = _joined(pacer.finish() if pacer.cutter.holds_several(fused[0]) else [], frames)
+        transcript = _likelier(_one_utterance(model, scores, fusion, path, fused), transcript)
     return replace(transcript, warnings=(*recording.warnings, *(f"{path}: {lack}" for lack in tape.close())))
 
 
-def _one_utterance(model: "Recognizer", scores: Scores, fusion: str | None, path: object) -> Transcript:
+def _one_utterance(
+    model: "Recognizer", scores: Scores, fusion: str | None, path: object, fused: Tensor | None = None
+) -> Transcript:
     chosen, seconds = model.fusion(fusion), int(scores.lengths[0]) / FRAME_RATE
-    words = model.recognise(scores, chosen) if chosen.informed(scores).any() else ()
+    words = model.recognise(scores, chosen, fused) if chosen.informed(scores).any() else ()
     if words is None:
         raise InputError(f"{path}: no sentence of the grammar fits into its {seconds:.2f} s")
     return Transcript(words, duration=seconds)
+
+
+def _likelier(whole: Transcript, cut: Transcript) -> Transcript:
+    """Most short recordings hold one utterance, so a clatter beside it must not pass for a second."""
+    if not whole.words:  # a command beside other speech is rejected with it
+        return cut
+    own, *others = (of_utterance([word.confidence for word in words]) for words in (whole.words, *cut.utterances))
+    return cut if sum(confidence >= min(own, _SURE) for confidence in others) > 1 else whole
 
 
 def _joined(events: list[Event], frames: int) -> Transcript:

@@ -1,9 +1,11 @@
 import io
 import json
 import os
+import select
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
@@ -40,13 +42,15 @@ def test_each_utterance_is_a_line_of_json(listen, two, tmp_path):
     assert not all_events[0]["final"]
 
 
-def test_ctrl_c_on_a_stalled_pipe_still_gives_the_last_utterance(listen, two, tmp_path, monkeypatch):
+def test_ctrl_c_on_a_stalled_pipe_still_gives_the_last_utterance(listen, two, tmp_path):
     data = two._replace(sound=two.sound[: -RATE * 4 // 5]).write(tmp_path / "two.wav", video=False).read_bytes()
     reading, writing = os.pipe()
 
     def send():
-        os.write(writing, data)  # far more than a pipe holds, so it returns when nearly all has been read
-        threading.Timer(0.3, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+        os.write(writing, data)
+        while select.select([reading], [], [], 0)[0]:  # until all has been read
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     before = signal.getsignal(signal.SIGINT)
     threading.Thread(target=send, daemon=True).start()

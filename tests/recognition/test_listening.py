@@ -1,6 +1,7 @@
 import copy
 import gc
 import shutil
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -145,7 +146,8 @@ def test_misuse_is_refused_with_the_cause(model, three):
 def test_a_file_of_one_utterance_is_decoded_as_a_whole(model, synthetic):
     for row in read_manifest(synthetic.test)[:3]:
         scores = model.scorer(observe(model, Recording(row.clip), None)[0], model.fusion().streams)
-        assert model.transcribe(row.clip).words == model.recognise(scores, model.fusion())
+        for word, whole in zip(model.transcribe(row.clip).words, model.recognise(scores, model.fusion()), strict=True):
+            assert astuple(word) == pytest.approx(astuple(whole), abs=1e-5)
 
 
 def test_a_short_file_may_hold_several_utterances(model, three, synthetic, tmp_path):
