@@ -28,7 +28,7 @@ def launch(name: str, job: Job, overrides: Sequence[str]) -> int:
             raise InputError(f"give a value for {', '.join(missing)}, as in {missing[0]}=...")
         check_types(jobs.plain(config))
         jobs.check_writable(directory)
-        return run_job(name, job, config, directory)
+        return run_job(job, config, directory)
 
     def task(config: DictConfig) -> float:
         logging.basicConfig(format="%(message)s")  # a launcher may have started another process

@@ -15,7 +15,6 @@ from avsr_torch.training import ranks
 from avsr_torch.training.fitting import Bar, fit
 from avsr_torch.training.passes import Runner
 from avsr_torch.training.shuffling import Shuffled
-from avsr_torch.training.sums import Sum
 
 __all__ = ["Schedule", "Shuffled", "descend", "seeded"]
 
@@ -51,7 +50,8 @@ class Descent(pl.LightningModule):
         super().__init__()
         self.model, self._trained = model, [each for each in model.parameters() if each.requires_grad]
         self._runner, self._title, self._batches, self._loss = runner, title, batches, loss
-        self._schedule, self._seed, self._sum = schedule, seed, Sum()
+        self._schedule, self._seed = schedule, seed
+        self._figures: dict[str, list[Tensor]] = {}  # of this epoch's steps, by this rank's share of each
         self._moments: dict[str, Any] | None = None
         self.finished: list[dict[str, float]] = []  # each epoch's mean figures
 
@@ -79,7 +79,8 @@ class Descent(pl.LightningModule):
         items, share = batch
         figures = self._loss(items)
         figures = {"loss": figures} if isinstance(figures, Tensor) else figures
-        self._sum.add(0, {name: {"sum": share * value.detach(), "steps": share} for name, value in figures.items()})
+        for name, value in figures.items():
+            self._figures.setdefault(name, []).append(share * value.detach().float())
         if ranks.count() == 1:
             return figures["loss"]
         # DDP takes the plain mean of the ranks, and waits for a gradient of every parameter, used or not.
@@ -92,8 +93,8 @@ class Descent(pl.LightningModule):
             group["lr"] = self._schedule.learning_rate * min((step + 1) / (_WARM_UP * steps + 1), 1 - step / steps)
 
     def on_train_epoch_end(self) -> None:
-        total, self._sum = self._sum.over_ranks(), Sum()
-        figures = {name: float(each["sum"]) / each["steps"] for name, each in total.items()}
+        shares = ranks.gathered({name: float(torch.stack(values).mean()) for name, values in self._figures.items()})
+        figures, self._figures = {name: sum(each[name] for each in shares) for name in self._figures}, {}
         if not math.isfinite(figures["loss"]):
             raise InputError(f"{self._title}: the loss became {figures['loss']}; lower the learning rate")
         self.finished.append(figures)

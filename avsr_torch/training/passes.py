@@ -33,13 +33,8 @@ class Batches:
     load: Callable[[Any], Any]
     workers: int = 0
 
-    @property
-    def own(self) -> range:
-        """The groups of this rank. Each stays whole and is nobody else's, so the ranks' number changes no result."""
-        return range(ranks.rank(), len(self.groups), ranks.count())
-
-    def loader(self) -> DataLoader:
-        groups: Any = [self.groups[index] for index in self.own]
+    def loader(self, numbers: Sequence[int]) -> DataLoader:
+        groups: Any = [self.groups[number] for number in numbers]
         workers = min(self.workers, len(groups))
         return DataLoader(groups, None, collate_fn=self.load, num_workers=workers, worker_init_fn=_start_worker)
 
@@ -49,19 +44,19 @@ def _start_worker(number: int) -> None:
 
 
 class Accumulation(pl.LightningModule):
-    """Sums `collect(batch)` over the batches that have the numbers `own`. No step waits for another rank."""
+    """Hands each batch to `step`. It has no gradients to average, so no step waits for another rank."""
 
-    def __init__(self, model: nn.Module, collect: Callable[[Any], Statistics], own: range) -> None:
+    def __init__(self, model: nn.Module, step: Callable[[Any], None]) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model, self._collect, self._own, self.sum = model, collect, own, Sum()
+        self.model, self._step = model, step
 
     def configure_optimizers(self) -> None:
         return None
 
     @torch.no_grad()
-    def training_step(self, batch: Any, batch_idx: int) -> None:
-        self.sum.add(self._own[batch_idx], self._collect(batch))
+    def training_step(self, batch: Any) -> None:
+        self._step(batch)
 
 
 class Runner:
@@ -96,20 +91,26 @@ class Runner:
         passes: int = 1,
     ) -> None:
         """`model` is on the accelerator while `collect` runs. For `update`, it and the total are on the CPU."""
-        with Bar(title, passes * len(batches.own)) as bar, torch.no_grad():
+        steps = len(Sum(len(batches.groups)).own)
+        with Bar(title, passes * steps) as bar, torch.no_grad():
             for _ in range(passes):
                 self.checkpoints.step(title)
                 total = self.checkpoints.load()
                 if total is None:
-                    module = Accumulation(model, collect, batches.own)
-                    if batches.own:
-                        fit(module, batches.loader(), self.accelerator, bar)
-                    total = module.sum.over_ranks()
+                    total = self._pass(model, batches, collect, bar)
                     if not has_lists(total):  # which grow with the corpus, and may hold anything
                         self.checkpoints.save(total)
                 else:
-                    bar.advance(len(batches.own))
+                    bar.advance(steps)
                 update(total)
+
+    def _pass(self, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics], bar: Bar) -> Statistics:
+        """Each batch stays whole and goes to one rank, so the number of ranks changes no result."""
+        total = Sum(len(batches.groups))
+        if total.own:
+            module = Accumulation(model, lambda batch: total.add(collect(batch)))
+            fit(module, batches.loader(total.own), self.accelerator, bar)
+        return total.over_ranks()
 
     def total(self, title: str, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics]) -> Statistics:
         """The sum of `collect(batch)` over one pass."""

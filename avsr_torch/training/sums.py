@@ -14,24 +14,54 @@ Statistics = Mapping[Any, Any]
 
 _ROUNDS = 16  # in which lists are exchanged, since each message is in memory several times over
 
+Span = tuple[int, int]
+
 
 class Sum:
-    def __init__(self) -> None:
-        self._sums: Statistics = {}
+    """Shares out `count` batches, and adds them in pairs, then pairs of pairs, whichever rank each fell to.
+
+    The total then has the same bits for any number of ranks. One last bit that differed would grow through EM.
+
+    Attributes:
+        own: the numbers of this rank's batches.
+    """
+
+    def __init__(self, count: int) -> None:
+        # Even numbers, then odd ones, and so on within each half: any stretch has short clips and long ones alike.
+        self._order = sorted(range(count), key=lambda number: f"{number:032b}"[::-1])
+        self._next, end = (-(-rank * count // ranks.count()) for rank in (ranks.rank(), ranks.rank() + 1))
+        self.own = self._order[self._next : end]
+        self._sums: dict[Span, Statistics] = {}  # by stretch of the order
         self._lists: list[tuple[int, tuple[Any, ...], list[Any]]] = []  # batch, keys, items
 
-    def add(self, batch: int, statistics: Statistics) -> None:
-        self._sums = _added(self._sums, statistics)
-        self._lists += [(batch, keys, items) for keys, items in _lists(statistics)]
+    def add(self, statistics: Statistics) -> None:
+        """Those of the next of this rank's batches."""
+        self._lists += [(self._order[self._next], keys, items) for keys, items in _lists(statistics)]
+        self._insert((self._next, self._next + 1), _added(None, statistics))
+        self._next += 1
 
     def over_ranks(self) -> Statistics:
-        """The total on the CPU. Every rank adds in the same order, and so gets the same bits."""
-        total = reduce(_added, ranks.gathered(_on_cpu(self._sums)), {})
+        """The total, on the CPU."""
+        parts, self._sums = ranks.gathered(_on_cpu(self._sums)), {}
+        for span, sums in (each for part in parts for each in part.items()):
+            self._insert(span, sums)
+        total = self._sums.get((0, len(self._order)), {})
         if has_lists(total):
-            parts = [ranks.gathered(self._lists[start::_ROUNDS]) for start in range(_ROUNDS)]
-            for _, keys, items in sorted((each for part in parts for own in part for each in own), key=itemgetter(0)):
+            rounds = [ranks.gathered(self._lists[start::_ROUNDS]) for start in range(_ROUNDS)]
+            for _, keys, items in sorted((each for part in rounds for own in part for each in own), key=itemgetter(0)):
                 reduce(getitem, keys, total).extend(items)
         return total
+
+    def _insert(self, span: Span, sums: Statistics) -> None:
+        (start, end), splits = (0, len(self._order)), []
+        while (start, end) != span:
+            middle = (start + end + 1) // 2
+            splits.append(((start, middle), (middle, end)))
+            start, end = splits[-1][span[0] >= middle]
+        self._sums[span] = sums
+        for left, right in reversed(splits):
+            if left in self._sums and right in self._sums:
+                self._sums[left[0], right[1]] = _added(self._sums.pop(left), self._sums.pop(right))
 
 
 def has_lists(statistics: Statistics) -> bool:
