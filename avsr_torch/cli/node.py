@@ -24,7 +24,7 @@ from avsr_torch.cli.joining import joined
 from avsr_torch.cli.placement import Place, Trainer
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
-from avsr_torch.training.lifeline import end_with_parent
+from avsr_torch.training.forks import end_with_parent
 from avsr_torch.training.ranks import LostRankError
 
 Job = Callable[[DictConfig, Path], float]

@@ -19,7 +19,7 @@ from avsr_torch.errors import InputError
 from avsr_torch.training import ranks
 from avsr_torch.training.checkpoints import Checkpoints, writing
 from avsr_torch.training.fitting import Bar, fit
-from avsr_torch.training.lifeline import end_with_parent
+from avsr_torch.training.forks import end_with_parent
 from avsr_torch.training.sums import Statistics, Sum, has_lists
 
 __all__ = ["Batches", "Runner", "Statistics"]

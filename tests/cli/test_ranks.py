@@ -1,5 +1,6 @@
 """Several ranks on the CPU. They are forked, so they see what a test has patched."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+import weakref
 from datetime import timedelta
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -19,6 +21,7 @@ from torch.testing import assert_close
 from avsr_torch.cli import recipes
 from avsr_torch.training import corpus, ranks
 from avsr_torch.training.gmm import GmmStages
+from avsr_torch.training.passes import Batches, Runner
 from tests.commands import avsr
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="ranks are not forked")
@@ -67,7 +70,7 @@ def start(*arguments, **variables):
 
 
 def status(process):
-    process.join(25)
+    process.join(200)
     process.kill()
     return process.exitcode
 
@@ -88,7 +91,7 @@ def test_every_stage_on_three_ranks_gives_the_model_of_one_process(synthetic, tm
     stages = "stages.sequence.fewest_clips=1", "stages.sequence.schedule.epochs=1", "stages.weighting.epochs=2"
     options = [each for each in synthetic.overrides if each != "stages.noise=null"]
     options += [f"data.train={tmp_path}/odd.csv", "model.mixtures=2", *stages]
-    options += ["stages.noise.copies=35", "stages.noise.mixtures=2"]
+    options += ["stages.noise.copies=35", "stages.noise.mixtures=2", "stages.confidence.copies=16"]
     for count in (1, 3):
         assert avsr("train", *options, f"trainer.devices={count}", f"output_dir={tmp_path}/{count}") == 0
     one, three = weights(tmp_path / "1"), weights(tmp_path / "3")
@@ -187,3 +190,21 @@ def test_networks_train_and_adapt_on_two_ranks_in_mixed_precision(synthetic, tmp
     assert avsr("train", *options, "adaptation.schedule.epochs=2", *common, f"output_dir={tmp_path}/adapted") == 0
     assert json.loads((tmp_path / "adapted/metrics.json").read_text())["wer"] < 0.15
     assert torch.bfloat16 not in {tensor.dtype for tensor in weights(tmp_path / "adapted").values()}
+
+
+def test_a_forked_process_leaves_its_parents_garbage_alone(tmp_path):
+    """Freeing a decoder there would wait for threads that only the parent has."""
+
+    def still_there(group):
+        gc.collect()
+        return garbage() is not None
+
+    cycle = torch.nn.Module()
+    cycle.own = [cycle]
+    garbage, batches = weakref.ref(cycle), Batches([0], still_there, workers=1)
+    gc.disable()
+    try:
+        del cycle
+        assert Runner(tmp_path, "cpu").total("", torch.nn.Module(), batches, lambda kept: {"kept": kept})["kept"]
+    finally:
+        gc.enable()

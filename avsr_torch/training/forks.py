@@ -1,8 +1,13 @@
-"""Keeps a forked process from outliving the one that forked it."""
+"""Keeps a forked process from hanging, or from outliving the one that forked it."""
 
+import gc
 import multiprocessing
 import os
 import threading
+
+# The parent's garbage may hold an FFmpeg filter, and freeing that waits forever for threads that were not forked.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def end_with_parent() -> None:
