@@ -1,6 +1,6 @@
 """Spoken commands from six examples each: accuracy in a room, and the rejection of other words and of noise.
 
-Trains with default settings, five models for each speaker of the digits, and keeps them in OUT for the next run.
+Trains with default settings, four models for each speaker of the digits, and keeps them in OUT for the next run.
 
 python scripts/measure_commands.py DATA OUT [SPEAKER ...]
 """
@@ -25,7 +25,7 @@ from avsr_torch.recognition.confidence import of_utterance
 
 RATE = 8000
 UNKNOWN = (("zero", "one", "two"), ("three", "four", "five"), ("six", "seven", "eight"), ("nine", "two", "six"))
-_CHOICES = 3  # of those, for each speaker in turn
+_CHOICES = 2  # of those, for each speaker in turn
 
 Change = Callable[[Tensor], Tensor]
 

@@ -15,7 +15,9 @@ _TEMPER = 0.1  # frames are scored as if independent, which makes untempered pos
 _SUREST = 1e-5  # from 0 and 1, so that a grammar which leaves no choice can't outweigh the other cues
 _STRETCH = 8  # frames
 _SLACK = 3.0  # nats by which some word's state fits an ordinary pause better than silence does
-_NEWTON_STEPS, _RIDGE = 25, 1.0
+_NEAR, _TAIL = 20, 4  # frames from a word
+_COARSE = 5  # cepstra, with the level
+_NEWTON_STEPS, _RIDGE = 25, 3.0
 
 
 class Heard(NamedTuple):
@@ -48,15 +50,35 @@ class Cues(NamedTuple):
     streams: float  # the share of them that are valid
 
 
+class SoundCues(NamedTuple):
+    """How noisy or echoing a word's cepstra are, whatever the word. A poor fit in clear sound marks an unknown word.
+
+    All are 0 where there is no sound.
+    """
+
+    present: float = 0.0
+    level: float = 0.0
+    floor: float = 0.0  # the lowest level in and near the word
+    tail: float = 0.0  # the level just after it
+    fall: float = 0.0  # the level's steepest, which echo blunts
+    rise: float = 0.0
+    level_range: float = 0.0  # this and the rest are standard deviations over the word
+    coarse_range: float = 0.0  # of the spectrum's shape
+    fine_range: float = 0.0
+    level_change: float = 0.0
+    coarse_change: float = 0.0
+    fine_change: float = 0.0
+
+
 class Confidence(nn.Module):
-    """A logistic model of `Cues`, `[N, cues]` to probabilities `[N]`."""
+    """A logistic model of `Cues` and `SoundCues`, `[N, cues]` to probabilities `[N]`."""
 
     weights: Tensor
     bias: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("weights", torch.zeros(len(Cues._fields)))
+        self.register_buffer("weights", torch.zeros(len(Cues._fields) + len(SoundCues._fields)))
         self.register_buffer("bias", torch.zeros(()))
 
     def forward(self, cues: Tensor) -> Tensor:
@@ -109,6 +131,32 @@ def word_cues(
     )
     sizes = words.sizes
     return [_of_sequence(*pair, sizes) for pair in zip(frames.double().numpy(force=True), heard, strict=True)]
+
+
+def sound_cues(features: Tensor, valid: Tensor, heard: Sequence[Heard]) -> list[Tensor]:
+    """`[words, cues]` on the CPU, for each sequence of `features` [B, T, D]: cepstra, the level first, then deltas."""
+    found = []
+    for frames, mask, each in zip(features.float().numpy(force=True), valid.numpy(force=True), heard, strict=True):
+        cues = [_of_sound(frames, mask, start, end) for _, start, end in each.segments]
+        found.append(torch.from_numpy(np.array(cues, np.float32).reshape(-1, len(SoundCues._fields))))
+    return found
+
+
+def _of_sound(frames: np.ndarray, valid: np.ndarray, start: int, end: int) -> SoundCues:
+    inside, near, until = (
+        frames[max(start - before, 0) : end + after][valid[max(start - before, 0) : end + after]]
+        for before, after in ((0, 0), (_NEAR, _NEAR), (0, _TAIL))
+    )
+    if not len(inside):
+        return SoundCues()
+    deltas, deviations = frames.shape[1] // 2, inside.std(0)
+    ranges = [
+        part.sum() / max(len(part), 1)
+        for half in (deviations[:deltas], deviations[deltas:])
+        for part in (half[:1], half[1:_COARSE], half[_COARSE:])
+    ]
+    slopes = near[:, deltas]
+    return SoundCues(1.0, inside[:, 0].mean(), near[:, 0].min(), until[-1, 0], slopes.min(), slopes.max(), *ranges)
 
 
 def _of_sequence(frames: np.ndarray, heard: Heard, sizes: Sequence[int]) -> Tensor:

@@ -11,8 +11,8 @@ from avsr_torch.fusion import ProductHMM
 from avsr_torch.hmm import viterbi
 from avsr_torch.language import Grammar, Lexicon, Network, WordModels
 from avsr_torch.language.lexicon import SILENCE
-from avsr_torch.recognition.confidence import Confidence, Heard, word_cues
-from avsr_torch.recognition.scoring import Scores
+from avsr_torch.recognition.confidence import Confidence, Heard, SoundCues, sound_cues, word_cues
+from avsr_torch.recognition.scoring import Scores, features_name
 from avsr_torch.recognition.timing import spoken_frames
 from avsr_torch.recognition.transcript import Word
 
@@ -83,7 +83,11 @@ class Fusion(nn.Module):
     ) -> list[Tensor]:
         """What `confidence` reads of each sequence's words. `network` holds what else could have been said."""
         present = torch.stack([scores.valid[name] for name in self.streams]).float().mean(0)
-        return word_cues(fused, present, heard, network, words, self.owners(words))
+        cues = word_cues(fused, present, heard, network, words, self.owners(words))
+        if not (sound := next((key for key in map(features_name, self.streams) if key in scores.scores), None)):
+            return [nn.functional.pad(each, (0, len(SoundCues._fields))) for each in cues]
+        sounds = sound_cues(scores.scores[sound], scores.valid[sound], heard)
+        return [torch.cat(pair, 1) for pair in zip(cues, sounds, strict=True)]
 
     def confidences(
         self, fused: Tensor, scores: Scores, heard: Sequence[Heard], network: Network, words: WordModels

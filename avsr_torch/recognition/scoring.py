@@ -7,6 +7,12 @@ from torch import Tensor, nn
 
 from avsr_torch.fusion import Concatenation
 from avsr_torch.recognition.observations import Observations
+from avsr_torch.recognition.robust import RobustMixture
+
+
+def features_name(name: str) -> str:
+    """The features that the `RobustMixture` called `name` has read come beside its scores, for the confidences."""
+    return f"{name} features"
 
 
 class Scores(NamedTuple):
@@ -49,4 +55,6 @@ class Scorer(nn.Module):
         for name in names:
             features, valid[name] = self.inputs(observations, name)
             scores[name] = self.emissions[name](features, columns) if name in self.emissions else features
+            if name in self.emissions and isinstance(self.emissions[name], RobustMixture):
+                scores[features_name(name)], valid[features_name(name)] = features, valid[name]
         return Scores(scores, valid, observations.lengths)

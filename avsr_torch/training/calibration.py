@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mean
 from typing import NamedTuple
 
 import jiwer
@@ -14,7 +15,7 @@ from avsr_torch.errors import InputError
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.confidence import Confidence, of_utterance
 from avsr_torch.recognition.decoding import Fusion, best_paths
-from avsr_torch.recognition.scoring import Scores
+from avsr_torch.recognition.scoring import Scores, features_name
 from avsr_torch.training.asynchrony import scored_streams
 from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Batch, Example
@@ -25,9 +26,9 @@ log = logging.getLogger(__name__)
 
 _FEWEST_CLIPS = 20
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
-_UNKNOWN_IN_NOISE = 0.1  # of the usual share: doubt that noise has caused must not count against a word
+_UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must not count against a word
 _SOFTNESS = 0.7  # in log odds; without it the threshold would sit right beside one of a few clips
-_THRESHOLDS = torch.linspace(-5, 1, 61)  # log odds
+_THRESHOLDS = torch.linspace(-5, 2, 71)  # log odds
 
 
 class _Outcome(NamedTuple):
@@ -36,6 +37,7 @@ class _Outcome(NamedTuple):
     cues: Tensor  # [words, cues]
     right: list[bool]
     count: float
+    unknown: bool  # whether what was said has a word that the model lacks, or no word at all
 
 
 class _Trial(NamedTuple):
@@ -115,7 +117,7 @@ class Calibration:
             streams = list(dict.fromkeys(stream for name in tried for stream in model.fusions[name].streams))
             if trial.name is None:
                 scores = model.scorer(batch.observations, streams)
-                _lose_streams(model, scores, copies, chosen)
+                _lose_streams(model, scores, streams, copies, chosen)
             else:
                 scores = _scores_of_fold(model, batch, trial, streams)
             for name in tried:
@@ -137,17 +139,24 @@ class Calibration:
         for copy, number in zip(copies, numbers, strict=True):
             said = copy.example.words if copy.kind != "empty" else ()
             struck.append(vocabulary.index(said[number % len(said)]) if said else -1)
-            share = self.unknown * (_UNKNOWN_IN_NOISE if copy.kind == "noisy" else 1) / len(said) if said else 0
+            # In a long sentence, one unknown word can't be told from a misheard one, and counts for little.
+            share = self.unknown * (_UNKNOWN_IN_NOISE if copy.kind == "noisy" else 1) / len(said) ** 2 if said else 0
             counts.append(share * _COUNTS[copy.kind])
         owners = fusion.owners(model.words)
         fused = fused.masked_fill(owners == owners.new_tensor(struck)[:, None, None], -math.inf)
-        return _judged(model, fusion, fused, scores, copies, counts)
+        return [each._replace(unknown=True) for each in _judged(model, fusion, fused, scores, copies, counts)]
 
     def _threshold(self, confidence: Confidence, outcomes: Sequence[_Outcome]) -> float:
-        """The one with the least cost: 1 for each right word that is lost, and `strictness` for a wrong one kept."""
+        """The one with the least cost: 1 for each right word lost, and `strictness` for unknown speech or noise kept.
+
+        A misheard sentence is no reason to reject, since no words at all would be no nearer to it.
+        """
         chances = confidence(torch.cat([each.cues for each in outcomes])).split([len(each.right) for each in outcomes])
         odds = torch.tensor([of_utterance(each.tolist()) for each in chances]).logit(1e-7)
-        gains = [each.count * (each.right.count(True) - self.strictness * each.right.count(False)) for each in outcomes]
+        gains = [
+            each.count * (sum(each.right) - self.strictness * each.unknown * (1 - mean(each.right)))
+            for each in outcomes
+        ]
         kept = ((odds - _THRESHOLDS[:, None]) / _SOFTNESS).sigmoid().double()
         best = _THRESHOLDS[(kept @ torch.tensor(gains, dtype=torch.float64)).argmax()]
         return round(float(best.sigmoid()), 3) if self.strictness else 0.0
@@ -170,9 +179,8 @@ def _judged(
     for copy, count, (segments, _), cues in zip(copies, counts, heard, every, strict=True):
         found = [model.words.vocabulary[segment.word] for segment in segments]
         if count:
-            outcomes.append(
-                _Outcome(cues, right_words(() if copy.kind == "empty" else copy.example.words, found), count)
-            )
+            empty = copy.kind == "empty"
+            outcomes.append(_Outcome(cues, right_words(() if empty else copy.example.words, found), count, empty))
     return outcomes
 
 
@@ -191,14 +199,18 @@ def _scores_of_fold(model: Recognizer, batch: Batch, trial: _Trial, streams: Seq
     features, valid = model.scorer.inputs(batch.observations, trial.name)
     own = trial.emissions(features)
     scores = {name: own if name == trial.name else torch.zeros_like(own) for name in streams}
-    return Scores(scores, {name: valid & (name == trial.name) for name in streams}, batch.observations.lengths)
+    masks, sound = {name: valid & (name == trial.name) for name in streams}, features_name(trial.name)
+    return Scores(scores | {sound: features}, masks | {sound: valid}, batch.observations.lengths)
 
 
-def _lose_streams(model: Recognizer, scores: Scores, copies: Sequence[Copy], numbers: Sequence[int]) -> None:
+def _lose_streams(
+    model: Recognizer, scores: Scores, streams: Sequence[str], copies: Sequence[Copy], numbers: Sequence[int]
+) -> None:
     """In some copies the first stream is missing, or the others are, or they stand still as in a face at rest."""
     first, *others = scored_streams(model)
-    for name, valid in scores.valid.items() if others else ():
-        values, is_first = scores.scores[name], not set(model.scorer.parts([name])) & set(others)
+    for name in streams if others else ():
+        values, valid = scores.scores[name], scores.valid[name]
+        is_first = not set(model.scorer.parts([name])) & set(others)
         for row, (copy, number) in enumerate(zip(copies, numbers, strict=True)):
             ways = (
                 ("still", "alone", "still alone") if copy.kind == "empty" else ("still", "alone", "without", *[""] * 8)

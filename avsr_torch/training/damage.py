@@ -23,7 +23,7 @@ _CLEAN = 0.25
 _VOICES = 32  # clips that babble is made of
 _SNRS = (-25, 25)
 _SIGMAS = (0.005, 0.035)  # as shares of the picture's height
-_EMPTY, _FAINT, _ECHOING = 0.05, 0.15, 0.12  # shares of the noisy copies
+_EMPTY, _FAINT, _ECHOING = 0.05, 0.15, 0.27  # shares of the noisy copies
 _ROOM_TONE, _DROWNED = (22, 55), -60.0  # dB of SNR
 # Frames. Levels are measured against the next second, so what comes earlier before the speech seems as loud as it.
 _PAUSE, _LONG_PAUSE, _LONG_PAUSED = (0, 25), (110, 190), 0.12

@@ -3,5 +3,5 @@
 confidence:
   _target_: avsr_torch.training.calibration.Calibration
   copies: 300 # of held-out clips, most of them damaged
-  unknown: 0.5 # how many utterances with an unknown word are expected for each without
-  strictness: 0.6 # the cost of accepting a wrong word, where losing a right one costs 1; 0 rejects nothing
+  unknown: 4.0 # the weight of a clear utterance with an unknown word, where one without has 1
+  strictness: 2.5 # the cost of accepting it, where losing a right word costs 1; 0 rejects nothing

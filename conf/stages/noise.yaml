@@ -3,7 +3,7 @@
 noise:
   _target_: avsr_torch.training.noise.NoiseStage
   copies: 1200 # about how many damaged copies are made, with 1 to 20 of each clip
-  snr: [-3, 23] # dB, of the speech without its pauses
+  snr: [-2, 25] # dB, of the speech without its pauses
   mixtures: 8 # the most Gaussians a state for the copies; a small training set gets 2
   share: 0.2 # of each state's probability
   prior_count: 30.0 # frames' worth of pull on each variance towards the pooled one
