@@ -49,7 +49,8 @@ class Sum:
         if has_lists(total):
             rounds = [ranks.gathered(self._lists[start::_ROUNDS]) for start in range(_ROUNDS)]
             for _, keys, items in sorted((each for part in rounds for own in part for each in own), key=itemgetter(0)):
-                reduce(getitem, keys, total).extend(items)
+                joined: Any = reduce(getitem, keys, total)
+                joined.extend(items)
         return total
 
     def _insert(self, span: Span, sums: Statistics) -> None:
