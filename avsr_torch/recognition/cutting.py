@@ -8,7 +8,7 @@ from torch import Tensor
 
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.recognition.endpoints import Heard, Search, is_hurried, utterances
+from avsr_torch.recognition.endpoints import Heard, Search, usual_frames, utterances
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.tape import Tape
 from avsr_torch.recognition.transcript import Word
@@ -24,6 +24,10 @@ _OPEN = 150  # the latest silence is searched again, since what follows may show
 _BEFORE, _AFTER = 70, 70  # the most silence that an utterance's clip has, like a clip in training
 _CLEAR = 10  # between a clip and the speech beside it
 _GRID = 4  # clips begin on a step of the networks, and on a picture at 25 a second
+
+# Shares of `usual_frames`, where the search has and has not heard a whole sentence. On GRID's dev clips in cafe noise,
+# speech took 1.16 or more, and sentences that were forced on the noise at most 0.92.
+_QUICKEST, _QUICKEST_IN_DOUBT = 0.6, 0.9
 
 
 @dataclass(frozen=True)
@@ -123,9 +127,11 @@ class Cutter:
 
     def _were_said(self, words: tuple[Word, ...], said: list[Heard]) -> bool:
         """Even a cough decodes to a sentence, but to one that is hurried, or unlike what the search heard."""
-        names, frames = [word.word for word in words], round(sum(word.end - word.start for word in words) * FRAME_RATE)
-        shared = (Counter(names) & Counter(each.word for each in said)).total()
-        return shared >= len(names) // 2 and not is_hurried(self._model.words, names, frames)
+        names, heard = [word.word for word in words], [each.word for each in said]
+        least = _QUICKEST if self._model.grammar.accepts(heard) else _QUICKEST_IN_DOUBT
+        frames = sum(word.end - word.start for word in words) * FRAME_RATE
+        shared = (Counter(names) & Counter(heard)).total()
+        return shared >= len(names) // 2 and frames >= least * usual_frames(self._model.words, names)
 
 
 def _until_widest_gap(said: list[Heard], limit: int) -> list[Heard]:

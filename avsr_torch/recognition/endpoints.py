@@ -24,7 +24,6 @@ _PAUSES = {
     "$unfinished": 150,
 }
 _STRAY = 30.0  # nats for each word outside the grammar
-_HURRIED = 0.6  # of their usual length; words that take less have been forced on a noise
 
 _networks: WeakKeyDictionary[Fusion, Networks] = WeakKeyDictionary()
 
@@ -71,8 +70,8 @@ class Search:
         return graph.with_weights(log_final=torch.zeros_like(graph.log_final))
 
 
-def is_hurried(models: WordModels, words: Iterable[str], frames: int) -> bool:
-    """Whether nobody says `words` in so few `frames`. A word's outer states hold pauses, and are not counted."""
+def usual_frames(models: WordModels, words: Iterable[str]) -> float:
+    """The mean time that `words` spend in their inner states, as the outer ones hold pauses too."""
     rows = dict(zip(models.vocabulary, models.log_transitions.exp().split(models.sizes), strict=False))
     usual = 0.0
     for word in words:
@@ -81,7 +80,7 @@ def is_hurried(models: WordModels, words: Iterable[str], frames: int) -> bool:
             stays.append(reached[0] / max(advance + skip, 1e-6))
             reached = [reached[1] + stays[-1] * advance, stays[-1] * skip]
         usual += sum(stays[1:-1])
-    return frames < _HURRIED * usual
+    return usual
 
 
 def utterances(heard: list[Heard]) -> Iterator[list[Heard]]:
