@@ -32,8 +32,9 @@ def test_the_right_text_gets_the_times_that_recognition_gives(recognizer, synthe
 
 def test_a_wrong_word_is_placed_with_little_confidence(recognizer, synthetic):
     said = next(each for each in read_manifest(synthetic.train) if "fish" in each.text)
-    verb, food, *_ = recognizer.align(said.clip, said.text.replace("fish", "pies")).words
-    assert food.word == "pies" and food.confidence < 0.5 < verb.confidence
+    right, wrong = (recognizer.align(said.clip, said.text.replace("fish", food)) for food in ("fish", "pies"))
+    assert wrong.words[1].word == "pies" and wrong.words[1].confidence < 0.5 < right.words[1].confidence
+    assert not right.warnings and "fit the recording badly" in wrong.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -58,20 +59,34 @@ def speech(synthetic, tmp_path_factory):
     return path, [(each.text, *span) for each, span in zip(said, pairwise(times.tolist()), strict=True)]
 
 
+def use_short_windows(monkeypatch):
+    monkeypatch.setattr(alignment, "_AT_ONCE", 0)
+    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 600)
+
+
+def lie_within(words, clips):
+    spans = [span for text, *span in clips for _ in text.split()]
+    return all(start < word.start < word.end < end for word, (start, end) in zip(words, spans, strict=True))
+
+
 @pytest.mark.parametrize("window_words", [8, 160])
 def test_a_long_recording_gets_the_same_times_in_windows(recognizer, speech, monkeypatch, window_words):
     path, clips = speech
     text = "\n".join(text for text, *_ in clips)
     whole = recognizer.align(path, text)
-    spans = [span for text, *span in clips for _ in text.split()]
-    assert all(start < word.start < word.end < end for word, (start, end) in zip(whole.words, spans, strict=True))
-    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 600)
+    assert lie_within(whole.words, clips)
+    use_short_windows(monkeypatch)
     monkeypatch.setattr(alignment, "_WINDOW_WORDS", window_words)
-    assert edges(recognizer.align(path, text).words) == pytest.approx(edges(whole.words), abs=0.051)
+    assert edges(recognizer.align(path, text).words) == pytest.approx(edges(whole.words), abs=0.021)
+
+
+def test_speech_that_the_text_leaves_out_attracts_no_words(recognizer, speech):
+    path, clips = speech
+    assert lie_within(recognizer.align(path, " ".join(text for text, *_ in clips[10:14])).words, clips[10:14])
 
 
 def test_a_text_that_goes_on_after_a_long_recording_is_refused(recognizer, speech, monkeypatch):
     path, clips = speech
-    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 600)
+    use_short_windows(monkeypatch)
     with pytest.raises(InputError, match="the text does not match the recording"):
         recognizer.align(path, " ".join(text for text, *_ in clips * 3))
