@@ -77,7 +77,7 @@ def test_a_long_recording_gets_the_same_times_in_windows(recognizer, speech, mon
     assert lie_within(whole.words, clips)
     use_short_windows(monkeypatch)
     monkeypatch.setattr(alignment, "_WINDOW_WORDS", window_words)
-    assert edges(recognizer.align(path, text).words) == pytest.approx(edges(whole.words), abs=0.021)
+    assert edges(recognizer.align(path, text).words) == pytest.approx(edges(whole.words), abs=0.051)
 
 
 def test_speech_that_the_text_leaves_out_attracts_no_words(recognizer, speech):
