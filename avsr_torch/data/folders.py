@@ -24,6 +24,7 @@ _HIDDEN = re.compile(r"[.@$~].*|__MACOSX|_background_noise_|System Volume Inform
 _PART = re.compile(r"train(ing)?|dev|val(id|idation)?|test(ing)?", re.IGNORECASE)
 _LRS = re.compile(r"Text:(.*)\s+Conf:")  # the transcripts of the Oxford lip-reading corpora
 _LAYOUTS = "use a folder for each word or phrase, a .txt file beside each clip, or a manifest"
+_FLATTEN = "put the clips straight into a folder for each word, or list them in a manifest"
 
 
 def read_corpus(path: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
@@ -54,6 +55,7 @@ def read_folder(folder: str | Path, skipped: list[str] | None = None) -> list[Ut
         )
     texts = {_key(file.with_suffix("")): file for file in files if file.suffix.lower() == ".txt"}
     beside = {clip: texts.get(_key(clip)) or texts.get(_key(clip.with_suffix(""))) for clip in clips}
+    _refuse_split(folder, beside)
     labels = None if any(beside.values()) else _labels(folder, clips)
     utterances, faults = [], []
     for clip in clips:
@@ -88,6 +90,16 @@ def _key(path: Path) -> tuple[Path, str]:
     return path.parent, _composed(path.name).lower()
 
 
+def _refuse_split(folder: Path, beside: dict[Path, Path | None]) -> None:
+    """Training on the whole would train on the test clips. Without `.txt` files, "test" may be a word."""
+    holders = {clip.relative_to(folder).parent for clip in beside}
+    above = {parent for holder in holders for parent in holder.parents if _PART.fullmatch(parent.name)}
+    own = {holder for holder in holders if _PART.fullmatch(holder.name)}
+    if parts := sorted(above | own if any(beside.values()) and len(own) > 1 else above):
+        names = " and ".join(dict.fromkeys(part.name for part in parts))
+        raise InputError(f"{folder}: is split into {names}: name one part, such as {folder / parts[-1]}")
+
+
 def _transcript(clip: Path, file: Path | None) -> tuple[str, None]:
     if file is None:
         raise InputError(f"{clip}: there is no {clip.stem}.txt beside it, as there is for other clips")
@@ -113,17 +125,22 @@ def _labels(folder: Path, clips: list[Path]) -> dict[Path, tuple[str, ...]]:
     ):
         words = {names: kept[:-1] for names, kept in words.items()}
     inner, outer = ({names[index] for names in words.values() if len(names) > 1} for index in (-1, -2))
-    if parts := sorted({names[0] for names in words.values() if len(names) > 1 and _PART.fullmatch(names[0])}):
-        raise InputError(f"{folder}: is split into {' and '.join(parts)}: name one part, such as {folder / parts[-1]}")
     numbered = {re.sub(r"(?<=\D)\d+$", "", name) for name in outer}  # s1, s2 and so on are no words
     if len(numbered) > 1 and len(inner) <= len(outer):
-        raise InputError(
-            f"{folder}: either the folders such as {min(outer)!r} or those inside them, such as {min(inner)!r}, could "
-            "name the words: put the clips straight into a folder for each word, or list them in a manifest"
-        )
+        either = f"either the folders such as {min(outer)!r} or those inside them, such as {min(inner)!r},"
+        raise InputError(f"{folder}: {either} could name the words: {_FLATTEN}")
+    # Words at two depths, or one word with several batches, are what a misplaced clip or folder makes of a corpus.
+    levels = sorted(filled if len(set(words.values())) == 1 and len(filled) > 2 else words.values(), key=_by_depth)
+    if len(levels[0]) != len(levels[-1]):
+        either = f"there are clips in both {Path(*levels[0])} and {Path(*levels[-1])}, so either level"
+        raise InputError(f"{folder}: {either} could name the words: {_FLATTEN}")
     said = sorted({names[-1] for names in words.values()})
     log.info("%s: its folders name %d words or phrases, such as %s", folder, len(said), ", ".join(said[:5]))
     return {clip: words.get(names, ()) for clip, names in paths.items()}
+
+
+def _by_depth(names: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
+    return len(names), names
 
 
 def _label(clip: Path, names: tuple[str, ...]) -> tuple[str, str | None]:

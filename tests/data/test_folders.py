@@ -38,6 +38,7 @@ def test_a_folder_names_what_is_said_in_its_clips(tmp_path, caplog):
         (["ann/no/1.wav", "ann/yes/1.wav"], [("no", "ann"), ("yes", "ann")]),
         (["a/go/1.wav", "a/no/1.wav", "b/up/1.wav"], [("go", "a"), ("no", "a"), ("up", "b")]),
         (["s1/go/1.wav", "s2/go/1.wav", "s2/no/1.wav"], [("go", "s1"), ("go", "s2"), ("no", "s2")]),
+        (["test/1.wav", "train/1.wav"], [("test", None), ("train", None)]),
         (["no/video/1.wav", "yes/video/1.wav"], [("no", None), ("yes", None)]),
     ],
 )
@@ -83,6 +84,11 @@ def test_a_file_of_an_unknown_kind_is_mentioned(tmp_path, caplog):
         (CLUTTER, "holds no clips, such as"),
         (["train.csv"], r"did you mean .*train\.csv"),
         (["train/go/1.wav", "train/no/1.wav", "test/go/1.wav"], "is split into test and train: name one part"),
+        (["all/train/go/1.wav", "all/train/no/1.wav", "all/train/up/1.wav", "all/test/go/1.wav"], "is split into"),
+        (["train/1.wav", "train/1.txt", "test/1.wav", "test/1.txt"], "is split into test and train"),
+        (["go/day 1/1.wav", "go/day 2/1.wav", "no/1.wav"], "clips in both no and go/day 2"),
+        (["ann/stray.wav", "ann/go/1.wav", "bob/go/1.wav", "bob/no/1.wav"], "clips in both ann and bob/no"),
+        (["ann/stray.wav", "ann/go/1.wav", "ann/no/1.wav"], "clips in both ann and ann/no"),
         (["1.wav", "2.wav"], "nothing shows what is said"),
         (["1.wav", "yes/2.wav"], "1.wav: is not in a folder that is named after its words"),
         (
