@@ -92,7 +92,7 @@ class Runner:
     ) -> None:
         """`model` is on the accelerator while `collect` runs. For `update`, it and the total are on the CPU."""
         steps = len(Sum(len(batches.groups)).own)
-        with Bar(title, passes * steps) as bar, torch.no_grad():
+        with Bar(title, passes * steps) as bar:
             for _ in range(passes):
                 self.checkpoints.step(title)
                 total = self.checkpoints.load()
@@ -102,7 +102,8 @@ class Runner:
                         self.checkpoints.save(total)
                 else:
                     bar.advance(steps)
-                update(total)
+                with torch.no_grad():
+                    update(total)
 
     def _pass(self, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics], bar: Bar) -> Statistics:
         """Each batch stays whole and goes to one rank, so the number of ranks changes no result."""

@@ -41,13 +41,14 @@ class Sum:
         self._next += 1
 
     def over_ranks(self) -> Statistics:
-        """The total, on the CPU."""
+        """The total, on the CPU. None of it stays here, where a finished trainer may keep it alive."""
         parts, self._sums = ranks.gathered(_on_cpu(self._sums)), {}
         for span, sums in (each for part in parts for each in part.items()):
             self._insert(span, sums)
-        total = self._sums.get((0, len(self._order)), {})
+        total = self._sums.pop((0, len(self._order)), {})
+        lists, self._lists = self._lists, []
         if has_lists(total):
-            rounds = [ranks.gathered(self._lists[start::_ROUNDS]) for start in range(_ROUNDS)]
+            rounds = [ranks.gathered(lists[start::_ROUNDS]) for start in range(_ROUNDS)]
             for _, keys, items in sorted((each for part in rounds for own in part for each in own), key=itemgetter(0)):
                 joined: Any = reduce(getitem, keys, total)
                 joined.extend(items)
