@@ -176,7 +176,7 @@ def _add_output(command: argparse.ArgumentParser, default: str) -> None:
         "--format", dest="form", type=str.lower, choices=FORMATS, default=default, help=f"default: {default}"
     )
     command.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="write a file for each recording there; none is overwritten"
+        "--out", type=Path, help="a folder to get a file for each recording, or one file; none is overwritten"
     )
 
 

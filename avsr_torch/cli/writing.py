@@ -17,8 +17,9 @@ def write_transcripts(files: Sequence[Path], make: Callable[[Path], Transcript],
     if out is None and len(files) > 1 and not FORMATS[form].joins:
         raise InputError(f"--format {form} holds one recording, and there are {len(files)}: add --out FOLDER")
     places, status = _places(files), 0
+    is_file = out is not None and _names_a_file(out, form, len(files))
     for path, place, name in zip(files, places, _ctm_names(places), strict=True):
-        target = out and out / f"{place}{FORMATS[form].suffix}"
+        target = out if is_file else out and out / f"{place}{FORMATS[form].suffix}"
         try:
             if target is not None and os.path.lexists(target):
                 raise InputError(f"{path}: {target} exists already; remove it, or choose another --out")
@@ -35,6 +36,18 @@ def write_transcripts(files: Sequence[Path], make: Callable[[Path], Transcript],
             status = 1
             report_failure(path, error, as_json=form == "json" and out is None)
     return status
+
+
+def _names_a_file(out: Path, form: str, count: int) -> bool:
+    """Whoever writes `--out talk.srt` does not mean a folder."""
+    named = next((name for name, each in FORMATS.items() if each.suffix.lower() == out.suffix.lower()), None)
+    if named is None or out.is_dir():
+        return False
+    if count > 1:
+        raise InputError(f"--out {out} names one file, and there are {count} recordings: name a folder")
+    if named != form:
+        raise InputError(f"--out {out} would hold the format {form}: add --format {named}, or name it otherwise")
+    return True
 
 
 def _places(files: Sequence[Path]) -> list[Path]:

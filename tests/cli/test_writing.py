@@ -86,3 +86,12 @@ def test_a_failed_write_leaves_no_file(monkeypatch, capsys):
 def test_a_json_file_names_its_recording():
     assert write(["in/a.mp4"], "json", "out") == 0
     assert json.loads(written("out")["a.json"])["path"] == "in/a.mp4"
+
+
+def test_out_may_name_the_file_of_one_recording():
+    assert write(["a.mp4"], "srt", "out/talk.SRT") == 0
+    assert list(written("out")) == ["talk.SRT"]
+    with pytest.raises(InputError, match="add --format vtt"):
+        write(["a.mp4"], "text", "talk.vtt")
+    with pytest.raises(InputError, match="name a folder"):
+        write(["a.mp4", "b.mp4"], "json", "all.json")
