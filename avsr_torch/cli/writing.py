@@ -26,6 +26,8 @@ def write_transcripts(files: Sequence[Path], make: Callable[[Path], Transcript],
             transcript = make(path)
             for warning in transcript.warnings:
                 print(warning, file=sys.stderr)
+            if not transcript.words:
+                print(f"{path}: no words were recognised; a lower --threshold accepts more", file=sys.stderr)
             content = transcript.format(form, name if form == "ctm" else path)
             if target is not None:
                 _create(target, content)

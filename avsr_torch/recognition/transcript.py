@@ -12,7 +12,7 @@ from avsr_torch.recognition.formats import FORMATS
 class Word:
     """A word, from `start` to `end` seconds into the clip.
 
-    `confidence` is its posterior probability among what the grammar allows at that moment.
+    `confidence` estimates the probability that it is right. Uncalibrated, it is its posterior within the grammar.
     """
 
     word: str

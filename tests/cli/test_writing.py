@@ -95,3 +95,9 @@ def test_out_may_name_the_file_of_one_recording():
         write(["a.mp4"], "text", "talk.vtt")
     with pytest.raises(InputError, match="name a folder"):
         write(["a.mp4", "b.mp4"], "json", "all.json")
+
+
+def test_an_empty_result_is_explained(capsys):
+    assert write_transcripts([Path("a.mp4")], lambda _: Transcript(()), "text", None) == 0
+    printed = capsys.readouterr()
+    assert printed.out == "\n" and "a.mp4: no words" in printed.err
