@@ -80,7 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
         "run/model *.mp4 --format srt --out subtitles",
     )
     _add_model(transcribe)
-    transcribe.add_argument("files", type=Path, nargs="+", metavar="file")
+    transcribe.add_argument("files", type=Path, nargs="+", metavar="file", help="a recording, or a folder of them")
     _add_decoding(transcribe)
     _add_output(transcribe, "text")
 

@@ -43,16 +43,11 @@ def read_folder(folder: str | Path, skipped: list[str] | None = None) -> list[Ut
         skipped: gets a message for each clip that has no words. Without it, such a clip is an error.
     """
     folder = Path(folder)
-    files = sorted(_files(folder, ()), key=lambda file: _composed(str(file)))
-    clips = [file for file in files if file.suffix.lower() in _MEDIA]
+    clips, files = list_folder(folder)
     if not clips:
         tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv")]
         hint = f"; did you mean {tables[0]}?" if tables else f", such as .mp4 or .wav files: {_LAYOUTS}"
         raise InputError(f"{folder}: holds no clips{hint}")
-    if others := [str(f) for f in files if not (f.suffix.lower() in _MEDIA or _NO_CLIPS.fullmatch(f.suffix.lower()))]:
-        log.warning(
-            listing(f"Not taken for clips in {folder}, by their suffixes; a manifest may list any file", others)
-        )
     texts = {_key(file.with_suffix("")): file for file in files if file.suffix.lower() == ".txt"}
     beside = {clip: texts.get(_key(clip)) or texts.get(_key(clip.with_suffix(""))) for clip in clips}
     _refuse_split(folder, beside)
@@ -66,6 +61,15 @@ def read_folder(folder: str | Path, skipped: list[str] | None = None) -> list[Ut
         else:
             utterances.append(Utterance(Clip(clip.absolute()), text, speaker, str(beside[clip] or clip)))
     return without_faults(utterances, faults, skipped)
+
+
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The clips in `folder` and below it, and its other files, in the order of their paths."""
+    files = sorted(_files(folder, ()), key=lambda file: _composed(str(file)))
+    others = [file for file in files if file.suffix.lower() not in _MEDIA]
+    if unknown := [str(file) for file in others if not _NO_CLIPS.fullmatch(file.suffix.lower())]:
+        log.warning(listing(f"Not taken for clips in {folder}, by their suffixes; list any that are", unknown))
+    return [file for file in files if file.suffix.lower() in _MEDIA], others
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

@@ -87,3 +87,14 @@ def test_align_reads_its_text_from_standard_input(synthetic_run, synthetic, tmp_
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(saved.encode("utf-16"))))
     assert avsr(*command, "-") == 1
     assert "not UTF-8" in capsys.readouterr().err
+
+
+def test_a_folder_stands_for_its_clips(synthetic_run, synthetic, tmp_path, capsys):
+    said = read_manifest(synthetic.test)[0]
+    (tmp_path / "on").mkdir()
+    (tmp_path / "notes.txt").touch()
+    assert avsr("transcribe", synthetic_run / "model", tmp_path) == 1
+    assert "holds no clips" in capsys.readouterr().err
+    clips = [shutil.copy(said.clip.path, tmp_path / name) for name in ("a.MKV", "on/b.mkv")]
+    assert avsr("transcribe", synthetic_run / "model", tmp_path) == 0
+    assert capsys.readouterr().out == "".join(f"{clip}\t{said.text}\n" for clip in clips)
