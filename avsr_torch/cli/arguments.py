@@ -88,11 +88,11 @@ def make_parser() -> argparse.ArgumentParser:
         "align",
         "find the times of words that are known to be in a recording",
         'run/model clip.mp4 "Lights on, please."',
-        "run/model talk.mp4 - --format textgrid < talk.txt",
+        "run/model talk.mp4 talk.txt --format textgrid",
     )
     _add_model(align)
     align.add_argument("file", type=Path)
-    align.add_argument("words", nargs="+", help="what is said, or - to read it from standard input")
+    align.add_argument("words", nargs="+", help="what is said, a .txt file of it, or - for standard input")
     _add_output(align, "json")
 
     listen = command("listen", "recognise a live media stream from standard input, as a line of JSON an utterance")

@@ -71,12 +71,15 @@ def test_a_grammar_that_cannot_be_used_stops_the_command(synthetic_run, tmp_path
     assert not printed.out and "orders.txt" in printed.err and message in printed.err
 
 
-def test_align_reads_its_text_from_standard_input(synthetic_run, synthetic, tmp_path, monkeypatch, capsys):
+def test_align_reads_its_text_from_a_file_or_standard_input(synthetic_run, synthetic, tmp_path, monkeypatch, capsys):
     said = read_manifest(synthetic.test)[0]
     command = "align", synthetic_run / "model", said.clip.path
     assert avsr(*command, *said.text.split()) == 0
     words = json.loads(capsys.readouterr().out)["words"]
     saved = said.text.upper().replace(" ", "\r\n")
+    (tmp_path / "said.txt").write_bytes(saved.encode("utf-8-sig"))
+    assert avsr(*command, tmp_path / "said.txt") == 0
+    assert json.loads(capsys.readouterr().out)["words"] == words
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(saved.encode("utf-8-sig"))))
     assert avsr(*command, "-", "--format", "textgrid", "--out", tmp_path) == 0
     (tier,) = textgrid.TextGrid.fromFile(tmp_path / f"{said.clip.path.stem}.TextGrid")
