@@ -8,13 +8,14 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from io import TextIOWrapper
+from itertools import pairwise
 from typing import Any
 
 from avsr_torch.cli.arguments import make_parser
 from avsr_torch.cli.settings import describe_settings
 from avsr_torch.errors import InputError
 
-_HYDRA_COMMANDS = ("train", "evaluate")
+_HYDRA_COMMANDS = {"train": "data.train=clips/ output_dir=run", "evaluate": "model_dir=run/model data.test=clips/"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,6 +53,7 @@ def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the arguments of its `run`."""
     if argv and argv[0] in _HYDRA_COMMANDS:
         if {"-h", "--help"}.isdisjoint(argv):
+            _refuse_bare_values(argv)
             return argv[0], {"overrides": argv[1:]}
         try:
             make_parser().parse_args([argv[0], "--help"])
@@ -59,3 +61,14 @@ def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
             print(f"\n{describe_settings(argv[0])}")
     arguments = vars(make_parser().parse_args(argv))
     return arguments.pop("command"), arguments
+
+
+def _refuse_bare_values(argv: Sequence[str]) -> None:
+    """Hydra answers `avsr train clips/` with its lexer's error. Only its own options take a value without a key."""
+    for before, argument in pairwise(argv):
+        follows_option = before.startswith("-") and before not in ("-m", "--multirun")
+        if "=" not in argument and not argument.startswith(("-", "~")) and not follows_option:
+            raise SystemExit(
+                f"avsr {argv[0]}: expected KEY=VALUE, got {argument!r}. Write `avsr {argv[0]} "
+                f"{_HYDRA_COMMANDS[argv[0]]}`, with quotes around a path that has spaces"
+            )

@@ -43,3 +43,10 @@ def test_help_imports_no_library():
     run = subprocess.run([sys.executable, "-c", program, *COMMANDS], capture_output=True, text=True, check=True)
     assert run.stdout.count("examples:") == len(COMMANDS) > 5
     assert not {"torch", "numpy", "hydra", "yaml", "rich"} & set(run.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "arguments", [("train", "clips"), ("train", "-m", "data.train=my", "clips"), ("evaluate", "clips", "seed=1")]
+)
+def test_a_value_without_its_key_gets_an_example(arguments):
+    assert f"expected KEY=VALUE, got 'clips'. Write `avsr {arguments[0]} " in avsr(*arguments)
