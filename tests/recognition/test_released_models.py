@@ -1,0 +1,40 @@
+"""Models that a release saved. They are never trained again: see "Saved models" in docs/testing.md."""
+
+import json
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+from avsr_torch import Recognizer
+from avsr_torch.data.media import Recording
+from avsr_torch.recognition.observations import Observations
+
+SAVED = Path(__file__).parent / "saved"
+CLIP = SAVED / "clip.mkv"
+MODELS = ["format_1/gmm", "format_1/hybrid"]
+
+
+def outcomes(model):
+    """For each fusion: the words, their confidences, and the mean of each frame's best score."""
+    recording = Recording(CLIP)
+    batch = Observations.collate([{name: each(each.source(recording)) for name, each in model.streams.items()}])
+    found = {}
+    for fusion in model.fusions:
+        transcript = model.transcribe(CLIP, fusion)
+        with torch.no_grad():
+            score = float(model(batch, fusion).amax(2).mean())
+        found[fusion] = {"text": transcript.text, "numbers": [score, *(word.confidence for word in transcript.words)]}
+    return found
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_released_model_opens_whole_and_gives_what_it_gave(name):
+    model = Recognizer.load(SAVED / name)
+    saved = safetensors.torch.load_file(SAVED / name / "model.safetensors")
+    torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
+    expected = json.loads((SAVED / f"{name}.json").read_text())
+    for each in expected.values():
+        each["numbers"] = pytest.approx(each["numbers"], rel=0.01, abs=0.01)
+    assert outcomes(model) == expected
