@@ -11,8 +11,9 @@ from avsr_torch.cli.experiment import build_bench, conclude, gather
 from avsr_torch.cli.launch import launch
 from avsr_torch.cli.recipes import make_runner
 from avsr_torch.cli.records import keep_record
+from avsr_torch.errors import InputError
 from avsr_torch.evaluation.conditions import Condition
-from avsr_torch.evaluation.fingerprints import model_fingerprint
+from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.results import Results
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training import ranks
@@ -27,6 +28,12 @@ def measure(config: DictConfig, directory: Path) -> float:
     """Write `metrics.json`, `hypotheses.csv` and, for several conditions, a report. Returns the word error rate."""
     saved, classes = Path(str(config.model_dir)), jobs.classes(config)
     model = Recognizer.load(saved, classes)
+    if config.threshold is not None:
+        if type(config.threshold) not in (int, float):
+            raise InputError(f"threshold must be null or a number from 0 to 1, got {config.threshold!r}")
+        model.threshold = config.threshold
+    if config.grammar is not None:
+        model = model.with_grammar(str(config.grammar))
     fusion = config.fusion or model.default_fusion
     model.fusion(fusion)
     bench = build_bench(config, model.streams, Condition.of(jobs.instantiate(config.corruption)))
@@ -34,7 +41,8 @@ def measure(config: DictConfig, directory: Path) -> float:
         bench = replace(bench, methods=[fusion])
     fold = datasets.splits(config.data, ("dev", "test") if bench.oracles else ("test",)).sealed()
     digest = model_fingerprint(saved, classes)
-    trials = bench.run(model, fold, make_runner(config, directory), digest if config.conditions else None)
+    decoding = fingerprint(digest, model.grammar.to_dict(), config.threshold) if config.conditions else None
+    trials = bench.run(model, fold, make_runner(config, directory), decoding)
     results = replace(gather(config, [fold], [trials], fusion), model=digest)
     return ranks.first(lambda: _tell(config, results, directory))
 

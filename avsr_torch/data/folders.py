@@ -68,7 +68,9 @@ def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     files = sorted(_files(folder, ()), key=lambda file: _composed(str(file)))
     others = [file for file in files if file.suffix.lower() not in _MEDIA]
     if unknown := [str(file) for file in others if not _NO_CLIPS.fullmatch(file.suffix.lower())]:
-        log.warning(listing(f"Not taken for clips in {folder}, by their suffixes; list any that are", unknown))
+        log.warning(
+            listing(f"Not taken for clips in {folder}, by their suffixes; any file can be named singly", unknown)
+        )
     return [file for file in files if file.suffix.lower() in _MEDIA], others
 
 

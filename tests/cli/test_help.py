@@ -50,3 +50,11 @@ def test_help_imports_no_library():
 )
 def test_a_value_without_its_key_gets_an_example(arguments):
     assert f"expected KEY=VALUE, got 'clips'. Write `avsr {arguments[0]} " in avsr(*arguments)
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_the_examples_name_settings_that_exist(command, capsys):
+    avsr(command, "--help")
+    for example in re.findall(rf"^  avsr {command} (.*=.*)", capsys.readouterr().out, re.MULTILINE):
+        first_job = [setting.split(",")[0] for setting in example.split() if setting != "-m"]
+        assert avsr(command, *first_job, "--cfg", "job") == 0
