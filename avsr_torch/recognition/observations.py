@@ -52,6 +52,11 @@ def lacking(model: "Recognizer", fusion: str | None, name: object) -> InputError
     return InputError(f"{name}: has no {media}, which fusion {fusion or model.default_fusion!r} needs")
 
 
+def sounding(sound: Tensor, hop: int) -> Tensor:
+    """Which of its frames of `hop` samples are not digital silence."""
+    return torch.nn.functional.pad(sound, (0, -len(sound) % hop)).view(-1, hop).any(1)
+
+
 def describe_gap(source: Any, signal: Signal) -> str | None:
     """What a clip lacks of one stream, for its user to read, or None."""
     return describe_lack(source, len(signal.valid), int((~signal.valid).sum()))

@@ -11,7 +11,7 @@ from torch import Tensor
 from avsr_torch.data.frames import Frames
 from avsr_torch.data.tensors import SoundChunks
 from avsr_torch.features.signal import FRAME_RATE, Signal
-from avsr_torch.recognition.observations import Observations, describe_lack
+from avsr_torch.recognition.observations import Observations, describe_lack, sounding
 
 _ROUNDING = 1e-4  # seconds
 
@@ -83,7 +83,7 @@ class Tape:
             return
         gone, kept = self._joined().tensor_split([(before - self._first) * self._hop])
         self._sound, self._first = [kept], before
-        self._count("audio", torch.nn.functional.pad(gone, (0, -len(gone) % self._hop)).view(-1, self._hop).any(1))
+        self._count("audio", sounding(gone, self._hop))
         for index, name in enumerate(self._seeing):
             seen = self._seen(name)
             self._lips[name] = [_between(seen, before, math.inf)]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,10 +10,10 @@ from torch import Tensor
 from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import FRAME_RATE
+from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.cutting import LONGEST, Event
-from avsr_torch.recognition.observations import Observations, describe_gap, lacking, streams_for
+from avsr_torch.recognition.observations import Observations, describe_gap, lacking, sounding, streams_for
 from avsr_torch.recognition.pacing import Pacer, media_of, obstacle
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.recognition.transcript import Transcript
@@ -31,7 +31,7 @@ def observe(
     _refuse_photograph(recording)
     path, streams = recording.clip.path, streams_for(model, fusion)
     measured = {name: stream.source(recording).to(model.device) for name, stream in streams.items()}
-    gaps = [f"{path}: {gap}" for name in streams if (gap := describe_gap(streams[name].source, measured[name]))]
+    gaps = [f"{path}: {gap}" for name in streams if (gap := _gap(streams[name].source, measured[name], recording))]
     if not any(len(signal.valid) for signal in measured.values()):
         raise lacking(model, fusion, path)
     observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
@@ -90,6 +90,12 @@ def _joined(events: list[Event], frames: int) -> Transcript:
     said = [event.words for event in events if event.final and event.words]
     ends = tuple(accumulate(map(len, said))) if len(said) > 1 else ()
     return Transcript(tuple(chain(*said)), duration=frames / FRAME_RATE, ends=ends)
+
+
+def _gap(source: Any, signal: Signal, recording: Any) -> str | None:
+    if source.medium == "audio" and not signal.valid.all():  # a long pause is invalid too, but is no fault
+        signal = signal._replace(valid=sounding(recording.sound(source.rate), source.rate // FRAME_RATE))
+    return describe_gap(source, signal)
 
 
 def _refuse_photograph(recording: Recording | ArrayRecording) -> None:

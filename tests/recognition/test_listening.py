@@ -178,6 +178,12 @@ def test_a_long_silence_has_no_words_and_says_why(model, tmp_path):
     assert "no sound in any of its 3500 audio frames" in transcript.warnings[0]
 
 
+def test_a_long_pause_is_no_warning(model, three):
+    sound = torch.cat([three.sound, three.sound[-20 * STEP :].repeat(5)])
+    assert model.transcribe(sound, "audio", sample_rate=RATE).warnings == ()
+    assert model.align(None, " ".join(three.texts), "audio", audio=sound, sample_rate=RATE).warnings == ()
+
+
 def test_a_photograph_is_refused(model, three, tmp_path):
     imsave(tmp_path / "face.png", three.pixels[0].permute(1, 2, 0).contiguous().numpy())
     with pytest.raises(InputError, match=r"face.png: is a photograph"):
