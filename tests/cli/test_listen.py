@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import av
 import pytest
 
 from tests.commands import avsr
@@ -40,6 +41,21 @@ def test_each_utterance_is_a_line_of_json(listen, two, tmp_path):
     _, all_events, _ = listen(path.open("rb"), "--partial")
     assert [event for event in all_events if event["final"] and event["words"]] == events
     assert not all_events[0]["final"]
+
+
+def test_a_fragmented_mp4_keeps_the_sound_that_follows_each_fragments_pictures(listen, two, tmp_path):
+    options = {"movflags": "empty_moov", "frag_duration": "3000000"}
+    with (
+        av.open(two.write(tmp_path / "whole.mp4")) as whole,
+        av.open(tmp_path / "two.mp4", "w", options=options) as out,
+    ):
+        streams = [out.add_stream_from_template(stream) for stream in whole.streams]
+        for packet in filter(lambda packet: packet.size, whole.demux()):
+            packet.stream = streams[packet.stream.index]
+            out.mux(packet)
+    status, events, err = listen((tmp_path / "two.mp4").open("rb"))
+    assert (status, [event["text"] for event in events]) == (0, two.texts)
+    assert "no sound" not in err
 
 
 def test_ctrl_c_on_a_stalled_pipe_still_gives_the_last_utterance(listen, two, tmp_path):

@@ -38,3 +38,11 @@ def test_a_released_model_opens_whole_and_gives_what_it_gave(name):
     for each in expected.values():
         each["numbers"] = pytest.approx(each["numbers"], rel=0.01, abs=0.01)
     assert outcomes(model) == expected
+
+
+def test_networks_hear_live_what_they_hear_in_a_file():
+    model, recording = Recognizer.load(SAVED / "format_1/hybrid"), Recording(CLIP)
+    listener, pictures = model.listen(16000, 25), torch.cat([piece.pixels for piece in recording.frames()])
+    fed = zip(recording.sound(16000).split(640), pictures, strict=False)
+    events = [event for chunk in fed for event in listener.feed(*chunk)] + listener.finish()
+    assert [event.text for event in events if event.final and event.words] == ["make pies soon"]
