@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from avsr_torch.recognition.confidence import Confidence, of_utterance
+from avsr_torch.recognition.robust import RobustMixture
+
+
+def test_fitting_finds_the_probabilities_that_the_words_were_drawn_with():
+    random, confidence = torch.Generator().manual_seed(0), Confidence()
+    cues = 3 * torch.randn(20_000, len(confidence.weights), generator=random) + 1
+    cues[:, 2] = -40  # one that never varies
+    chances = (2 * cues[:, 0].asinh() - cues[:, 1].asinh() + 0.5).sigmoid()
+    confidence.fit(cues, torch.rand(len(cues), generator=random) < chances, torch.ones(len(cues)))
+    assert float((confidence(cues) - chances).abs().mean()) < 0.02
+
+
+@pytest.mark.parametrize("right", [[True] * 6, [True] * 3 + [False] * 3])
+def test_a_few_words_that_are_easily_told_apart_leave_some_doubt(right):
+    confidence, right = Confidence(), torch.tensor(right)
+    cues = right.float()[:, None].expand(-1, len(confidence.weights))
+    confidence.fit(cues, right, torch.ones(6))
+    assert torch.equal(confidence(cues) > 0.5, right)
+    assert float(confidence(cues).max()) < 0.999
+
+
+def test_one_doubtful_word_sinks_a_command_but_not_a_sentence():
+    assert of_utterance([1, 0.01]) == pytest.approx(0.1)
+    assert of_utterance([1, 1, 1, 1, 1, 0.01]) > 0.45
+    assert of_utterance([0.0]) < 1e-9
+
+
+def test_the_background_adds_to_silence_alone_whichever_columns_are_asked_for():
+    torch.manual_seed(0)
+    emissions, features = RobustMixture(5, 3, 2, silence=2), torch.randn(2, 7, 3)
+    scores, columns = emissions(features), torch.tensor([[4, 0, 2], [1, 3, 3]])
+    # All Gaussians start alike, so the background doubles a likelihood.
+    torch.testing.assert_close((scores - scores[..., :1]).exp(), torch.tensor([1.0, 1, 1, 2, 2]).expand(2, 7, 5))
+    torch.testing.assert_close(emissions(features, columns), scores.gather(2, columns[:, None].expand(-1, 7, -1)))
