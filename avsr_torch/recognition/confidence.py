@@ -17,6 +17,7 @@ _STRETCH = 8  # frames
 _SLACK = 3.0  # nats by which some word's state fits an ordinary pause better than silence does
 _NEAR, _TAIL = 20, 4  # frames from a word
 _COARSE = 5  # cepstra, with the level
+_STEADY = 0.35  # of their variance, at most, is left in steady noise after averaging over a stretch
 _NEWTON_STEPS, _RIDGE = 25, 3.0
 
 
@@ -140,6 +141,17 @@ def sound_cues(features: Tensor, valid: Tensor, heard: Sequence[Heard]) -> list[
         cues = [_of_sound(frames, mask, start, end) for _, start, end in each.segments]
         found.append(torch.from_numpy(np.array(cues, np.float32).reshape(-1, len(SoundCues._fields))))
     return found
+
+
+def is_steady(features: Tensor, valid: Tensor, heard: Heard) -> bool:
+    """Whether one sequence's sound `[T, D]` only flickers where its words are, as hiss and hum of any colour do."""
+    if not heard.segments:
+        return False
+    span = slice(max(heard.segments[0].start - _NEAR, 0), heard.segments[-1].end + _NEAR)
+    cepstra = features[span, :_COARSE][valid[span]].T
+    if cepstra.shape[1] < 4 * _STRETCH:
+        return False
+    return bool((cepstra.unfold(1, _STRETCH, 1).mean(2).var(1) <= _STEADY * cepstra.var(1)).all())
 
 
 def _of_sound(frames: np.ndarray, valid: np.ndarray, start: int, end: int) -> SoundCues:

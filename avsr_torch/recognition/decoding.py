@@ -11,7 +11,7 @@ from avsr_torch.fusion import ProductHMM
 from avsr_torch.hmm import viterbi
 from avsr_torch.language import Grammar, Lexicon, Network, WordModels
 from avsr_torch.language.lexicon import SILENCE
-from avsr_torch.recognition.confidence import Confidence, Heard, SoundCues, sound_cues, word_cues
+from avsr_torch.recognition.confidence import Confidence, Heard, SoundCues, is_steady, sound_cues, word_cues
 from avsr_torch.recognition.scoring import Scores, features_name
 from avsr_torch.recognition.timing import spoken_frames
 from avsr_torch.recognition.transcript import Word
@@ -84,9 +84,11 @@ class Fusion(nn.Module):
         """What `confidence` reads of each sequence's words. `network` holds what else could have been said."""
         present = torch.stack([scores.valid[name] for name in self.streams]).float().mean(0)
         cues = word_cues(fused, present, heard, network, words, self.owners(words))
-        if not (sound := next((key for key in map(features_name, self.streams) if key in scores.scores), None)):
+        if not (name := self._sound(scores)):
             return [nn.functional.pad(each, (0, len(SoundCues._fields))) for each in cues]
-        sounds = sound_cues(scores.scores[sound], scores.valid[sound], heard)
+        sounds = sound_cues(scores.scores[features_name(name)], scores.valid[name], heard)
+        for row in self._steady(scores, heard, name, alone=False):
+            sounds[row].zero_()  # as if there were none, so that the picture is judged by itself
         return [torch.cat(pair, 1) for pair in zip(cues, sounds, strict=True)]
 
     def confidences(
@@ -94,7 +96,25 @@ class Fusion(nn.Module):
     ) -> list[list[float]]:
         """For each sequence, the probability that each of its words is right."""
         cues = self.cues(fused, scores, heard, network, words)
-        return [(self.confidence(each) if self.confidence else each[:, 0].sigmoid()).tolist() for each in cues]
+        found = [(self.confidence(each) if self.confidence else each[:, 0].sigmoid()).tolist() for each in cues]
+        if name := self._sound(scores):
+            for row in self._steady(scores, heard, name, alone=True):
+                found[row] = [0.0] * len(found[row])
+        return found
+
+    def _steady(self, scores: Scores, heard: Sequence[Heard], name: str, alone: bool) -> list[int]:
+        """The sequences whose sound holds no speech, and is `alone` or else beside another stream."""
+        features, others = scores.scores[features_name(name)], [scores.valid[n] for n in self.streams if n != name]
+        return [
+            row
+            for row, each in enumerate(heard)
+            if alone != any(valid[row].any() for valid in others)
+            and is_steady(features[row], scores.valid[name][row], each)
+        ]
+
+    def _sound(self, scores: Scores) -> str | None:
+        """The stream whose features come with its scores."""
+        return next((name for name in self.streams if features_name(name) in scores.scores), None)
 
 
 def best_paths(fused: Tensor, lengths: Tensor, network: Network, words: WordModels) -> list[Heard]:

@@ -28,7 +28,7 @@ _FEWEST_CLIPS = 20
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
 _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must not count against a word
 _SOFTNESS = 0.7  # in log odds; without it the threshold would sit right beside one of a few clips
-_THRESHOLDS = torch.linspace(-5, 2, 71)  # log odds
+_THRESHOLDS = torch.linspace(-0.8, 2, 29)  # log odds; below these lies noise of kinds that training has not met
 
 
 class _Outcome(NamedTuple):
@@ -36,7 +36,7 @@ class _Outcome(NamedTuple):
 
     cues: Tensor  # [words, cues]
     right: list[bool]
-    count: float
+    weight: float  # how many utterances it stands for
     unknown: bool  # whether what was said has a word that the model lacks, or no word at all
 
 
@@ -118,6 +118,7 @@ class Calibration:
             if trial.name is None:
                 scores = model.scorer(batch.observations, streams)
                 _lose_streams(model, scores, streams, copies, chosen)
+                scores = _with_brief_noises(model, scores, copies, chosen)
             else:
                 scores = _scores_of_fold(model, batch, trial, streams)
             for name in tried:
@@ -154,7 +155,7 @@ class Calibration:
         chances = confidence(torch.cat([each.cues for each in outcomes])).split([len(each.right) for each in outcomes])
         odds = torch.tensor([of_utterance(each.tolist()) for each in chances]).logit(1e-7)
         gains = [
-            each.count * (sum(each.right) - self.strictness * each.unknown * (1 - mean(each.right)))
+            each.weight * (sum(each.right) - self.strictness * each.unknown * (1 - mean(each.right)))
             for each in outcomes
         ]
         kept = ((odds - _THRESHOLDS[:, None]) / _SOFTNESS).sigmoid().double()
@@ -164,7 +165,7 @@ class Calibration:
 
 def _fitted(outcomes: Sequence[_Outcome]) -> Confidence:
     right = torch.tensor([right for each in outcomes for right in each.right])
-    counts = torch.tensor([each.count for each in outcomes for _ in each.right])
+    counts = torch.tensor([each.weight for each in outcomes for _ in each.right])
     confidence = Confidence()
     confidence.fit(torch.cat([each.cues for each in outcomes]), right, counts)
     return confidence
@@ -201,6 +202,15 @@ def _scores_of_fold(model: Recognizer, batch: Batch, trial: _Trial, streams: Seq
     scores = {name: own if name == trial.name else torch.zeros_like(own) for name in streams}
     masks, sound = {name: valid & (name == trial.name) for name in streams}, features_name(trial.name)
     return Scores(scores | {sound: features}, masks | {sound: valid}, batch.observations.lengths)
+
+
+def _with_brief_noises(model: Recognizer, scores: Scores, copies: Sequence[Copy], numbers: Sequence[int]) -> Scores:
+    """Half of the empty copies are cut short, so that the words that are made of them are hurried."""
+    lengths = scores.lengths.clone()
+    for row, (copy, number) in enumerate(zip(copies, numbers, strict=True)):
+        if copy.kind == "empty" and number % 2:
+            lengths[row] = lengths[row].clamp(max=2 * model.words.shortest(copy.example.words))
+    return scores._replace(lengths=lengths)
 
 
 def _lose_streams(

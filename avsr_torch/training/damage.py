@@ -23,7 +23,7 @@ _CLEAN = 0.25
 _VOICES = 32  # clips that babble is made of
 _SNRS = (-25, 25)
 _SIGMAS = (0.005, 0.035)  # as shares of the picture's height
-_EMPTY, _FAINT, _ECHOING = 0.05, 0.15, 0.27  # shares of the noisy copies
+_EMPTY, _MILD, _GENTLY_MILD = 0.05, (0.04, 0.06), (0.15, 0.27)  # shares of the copies; mild is room tone, and echo
 _ROOM_TONE, _DROWNED = (22, 55), -60.0  # dB of SNR
 # Frames. Levels are measured against the next second, so what comes earlier before the speech seems as loud as it.
 _PAUSE, _LONG_PAUSE, _LONG_PAUSED = (0, 25), (110, 190), 0.12
@@ -113,25 +113,33 @@ class Copy(NamedTuple):
 
 
 def noisy_copies(
-    examples: Sequence[Example], spoken: Sequence[int], count: int, snrs: Sequence[float], pauses: bool, seed: int
+    examples: Sequence[Example],
+    spoken: Sequence[int],
+    count: int,
+    snrs: Sequence[float],
+    pauses: bool,
+    gentle: bool,
+    seed: int,
 ) -> list[Copy]:
     """`count` copies of each of `examples`, whose `spoken` frames of speech have an SNR in the range `snrs`.
 
-    With `pauses`, they have more room around them, and a few are nothing but noise.
+    With `pauses`, they have more room around them, and a few are nothing but noise. If `gentle`, many are mild.
     """
     draw, copies = random.Random(seed), []
+    faint, echoing = _GENTLY_MILD if gentle else _MILD
     for example, speech in zip(examples, spoken, strict=True):
         for _ in range(count):
             before = draw.randint(*(_LONG_PAUSE if draw.random() < _LONG_PAUSED else _PAUSE)) if pauses else 0
             after = draw.randint(*_PAUSE) if pauses else 0
             diluted = 10 * math.log10(max(speech, 1) / (before + example.length + after))
-            damage, copy = [Surround(before, after)], Copy(example, "noisy", before)
+            damage: list[nn.Module] = [Surround(before, after)]
+            copy = Copy(example, "noisy", before)
             if (chance := draw.random()) < _EMPTY and pauses:
                 damage, copy = [*damage, _drowning(draw)], Copy(example, "empty")
             else:
-                if chance < _EMPTY + _FAINT:
+                if chance < _EMPTY + faint:
                     copy = copy._replace(kind="faint")
-                elif chance < _EMPTY + _FAINT + _ECHOING:
+                elif chance < _EMPTY + faint + echoing:
                     damage.append(_echo(draw))
                 else:
                     damage += _sound_damage(draw, examples, [snr + diluted for snr in snrs])
@@ -146,8 +154,9 @@ def held_out_copies(examples: Sequence[Example], count: int, medium: str, seed: 
     for example in damaged_copies(examples, min(count, _MOST_OF_A_CLIP * len(examples)), {medium}, seed):
         if example.corruptions:
             copies.append(Copy(example, "noisy"))
-        elif medium == "audio" and draw.random() < 0.5:
-            copies.append(Copy(replace(example, corruptions=(_drowning(draw),)), "empty"))
+        elif medium == "audio":  # as "noisy", the words may still be seen
+            drowned = replace(example, corruptions=(_drowning(draw),))
+            copies.append(Copy(drowned, "empty" if draw.random() < 0.5 else "noisy"))
     return copies
 
 

@@ -23,7 +23,8 @@ from avsr_torch.training.passes import Batches, Statistics
 from avsr_torch.training.reestimation import Aligner
 
 _MOST_COPIES_OF_A_CLIP = 20
-_NOISY_PER_CLEAN = 2  # Gaussians; a training set that supports few clean ones supports few noisy ones
+# With so few examples of a word, more Gaussians and harsher copies would make its model accept other words too.
+_SCARCE, _SCARCE_MIXTURES = 8, 2
 _PASSES = 2  # after each split
 _FOLDS, _ENOUGH_HELD_OUT = 6, 50
 _BACKGROUND_FLOOR, _BACKGROUND_STEP = 1e-3, 4
@@ -68,11 +69,13 @@ class NoiseStage:
         held = context.dev if context.learns_dev else []
         examples = [example for example in [*context.train, *held] if name in example.usable]
         states = _align(context, name, examples)
-        copies = self._copies(context, name, examples, states)
+        said = {example.utterance: len(example.words) for example in examples}
+        scarce = sum(said.values()) <= _SCARCE * len(model.words.vocabulary)
+        copies = self._copies(context, name, examples, states, scarce)
         few = len({example.utterance for example in context.dev}) < _ENOUGH_HELD_OUT
         folds = _folds(examples) if few else []
         unheard = [{example.utterance for example in held}, *([set()] if held else []), *folds]
-        mixtures = clean_mixtures, min(self.mixtures, _NOISY_PER_CLEAN * clean_mixtures)
+        mixtures = clean_mixtures, min(self.mixtures, _SCARCE_MIXTURES) if scarce else self.mixtures
         learners = _train(context, name, copies, states, unheard, mixtures, self.prior_count)
         first, *others = (learner.joined(self.share) for learner in learners)
         model.scorer.emissions[robust], model.scorer.derived[robust] = first, (name,)
@@ -83,13 +86,14 @@ class NoiseStage:
             context.folds.append(Fold(robust, emissions, [each for each in copies if each.example.utterance in fold]))
 
     def _copies(
-        self, context: Context, name: str, examples: Sequence[Example], states: dict[Utterance, Tensor]
+        self, context: Context, name: str, examples: Sequence[Example], states: dict[Utterance, Tensor], gentle: bool
     ) -> list[Copy]:
         """The `examples` themselves, then the damaged ones."""
         words, originals = context.model.words, {each.utterance: each for each in reversed(examples)}
         count = min(max(round(self.copies / len(originals)), 1), _MOST_COPIES_OF_A_CLIP)
         spoken = [int((states[each] < words.num_columns - words.silence_states).sum()) for each in originals]
-        made = noisy_copies(list(originals.values()), spoken, count, self.snr, words.silence_states > 0, context.seed)
+        pauses = words.silence_states > 0
+        made = noisy_copies(list(originals.values()), spoken, count, self.snr, pauses, gentle, context.seed)
         measured = context.corpus.measure([copy.example for copy in made], context.runner, "adding noise and echo")
         damaged = [copy._replace(example=each) for copy, each in zip(made, measured, strict=True) if not each.error]
         return [*(Copy(example, "original") for example in examples), *damaged]

@@ -4,6 +4,6 @@ noise:
   _target_: avsr_torch.training.noise.NoiseStage
   copies: 1200 # about how many damaged copies are made, with 1 to 20 of each clip
   snr: [-2, 25] # dB, of the speech without its pauses
-  mixtures: 8 # the most Gaussians a state for the copies; a small training set gets 2
+  mixtures: 8 # Gaussians a state for the copies; at most 2 where a word has 8 examples or fewer
   share: 0.2 # of each state's probability
   prior_count: 30.0 # frames' worth of pull on each variance towards the pooled one
