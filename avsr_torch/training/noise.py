@@ -77,7 +77,7 @@ class NoiseStage:
         unheard = [{example.utterance for example in held}, *([set()] if held else []), *folds]
         mixtures = clean_mixtures, min(self.mixtures, _SCARCE_MIXTURES) if scarce else self.mixtures
         learners = _train(context, name, copies, states, unheard, mixtures, self.prior_count)
-        first, *others = (learner.joined(self.share) for learner in learners)
+        first, *others = (learner.joined(self.share, background=scarce) for learner in learners)
         model.scorer.emissions[robust], model.scorer.derived[robust] = first, (name,)
         model.fusions[robust] = Fusion(SingleStream(robust))  # type: ignore[index]
         if held:
@@ -136,9 +136,9 @@ class _Learner(nn.Module):
         self.background = self.background.split(min(size, BACKGROUNDS))
 
     @torch.no_grad()
-    def joined(self, share: float) -> RobustMixture:
+    def joined(self, share: float, background: bool) -> RobustMixture:
         clean, noisy = self.clean, self.noisy
-        both = RobustMixture(self.states, self.dim, clean.mixtures + noisy.mixtures, self.silence)
+        both = RobustMixture(self.states, self.dim, clean.mixtures + noisy.mixtures, self.silence * background)
         both.background = self.background
         both.assign(
             torch.cat([clean.means, noisy.means], 1),
