@@ -25,6 +25,7 @@ from avsr_torch.recognition.confidence import of_utterance
 
 RATE = 8000
 UNKNOWN = (("zero", "one", "two"), ("three", "four", "five"), ("six", "seven", "eight"), ("nine", "two", "six"))
+THRESHOLDS = (0.3, 0.1, 0.03)
 _CHOICES = 2  # of those, for each speaker in turn
 
 Change = Callable[[Tensor], Tensor]
@@ -83,17 +84,17 @@ def trained(folder: Path, utterances: Sequence[Utterance], change: Change) -> Re
     return Recognizer.load(folder / "model")
 
 
-def hear(model: Recognizer, sound: Tensor) -> tuple[str, float, bool]:
-    """The best word, its confidence, and whether the model's own threshold accepts it."""
-    threshold, model.threshold = model.threshold, 0
+def hear(model: Recognizer, sound: Tensor) -> tuple[str, float, list[bool]]:
+    """The best word, its confidence, and whether the model's own threshold and each of `THRESHOLDS` accept it."""
+    own, model.threshold = model.threshold, 0
     transcript = model.transcribe(audio=sound, sample_rate=RATE)
-    model.threshold = threshold
+    model.threshold = own
     confidence = of_utterance([word.confidence for word in transcript.words])
-    return transcript.text, confidence, bool(transcript.words) and confidence >= threshold
+    return transcript.text, confidence, [bool(transcript.words) and confidence >= each for each in (own, *THRESHOLDS)]
 
 
-def share(events: Sequence[bool]) -> str:
-    return f"{sum(events)} of {len(events)} ({100 * sum(events) / len(events):.1f}%)"
+def shares(events: Sequence[Sequence[bool]]) -> str:
+    return " | ".join(f"{100 * sum(column) / len(column):.1f}" for column in zip(*events, strict=True))
 
 
 def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
@@ -109,7 +110,7 @@ def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
             for condition, change in room.conditions().items():
                 for each in tests:
                     text, confidence, kept = hear(model, change(sound_of(each)))
-                    right[name, condition].append(kept and text == each.text)
+                    right[name, condition].append([accept and text == each.text for accept in kept])
                     judged[name, condition].append((confidence, text == each.text))
             for kind in ("hiss", "room tone", "wind", "cafe"):
                 clips = [0.01 * room.noise(kind, round(RATE * room.between(0.5, 3.5))) for _ in range(10)]
@@ -124,13 +125,15 @@ def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
                         hear(model, room.conditions()[condition](sound_of(each)))[2]
                     )
 
-    print(f"| Training clips | Test clips | Right and accepted | {HEADER} |")
+    thresholds = " | ".join(["Own threshold", *map(str, THRESHOLDS)])
+    print(f"| Training clips | Test clips | {thresholds} | {HEADER} |")
     for key, events in right.items():
-        print(f"| {' | '.join(key)} | {share(events)} | {quality(judged[key])} |")
-    print(f"| all | all | | {quality([word for words in judged.values() for word in words])} |")
-    print("\n| Input | Accepted |")
+        print(f"| {' | '.join(key)} | {shares(events)} | {quality(judged[key])} |")
+    pooled = quality([word for words in judged.values() for word in words])
+    print(f"| all | all |{' |' * (1 + len(THRESHOLDS))} {pooled} |")
+    print(f"\n| Accepted | {thresholds} |")
     for name, events in accepted.items():
-        print(f"| {name} | {share(events)} |")
+        print(f"| {name} | {shares(events)} |")
 
 
 if __name__ == "__main__":
