@@ -84,7 +84,9 @@ class Calibration:
             if own := [each for each in outcomes.get(name, ()) if each.right]:
                 confidence = model.fusions[name].confidence = _fitted(own)
                 if name == model.default_fusion:
-                    model.threshold, model.rejecting = self._threshold(confidence, own), (name,)
+                    # Folds have only the sound, so a few held-out clips are all that is known of the picture's part.
+                    choices = _THRESHOLDS[:1] if len(model.streams) > 1 and held_out < _FEWEST_CLIPS else _THRESHOLDS
+                    model.threshold, model.rejecting = self._threshold(confidence, own, choices), (name,)
                     log.info("Utterances with a confidence below %.2f will be rejected", model.threshold)
 
     def _held_out(self, context: Context) -> list[Copy]:
@@ -147,7 +149,7 @@ class Calibration:
         fused = fused.masked_fill(owners == owners.new_tensor(struck)[:, None, None], -math.inf)
         return [each._replace(unknown=True) for each in _judged(model, fusion, fused, scores, copies, counts)]
 
-    def _threshold(self, confidence: Confidence, outcomes: Sequence[_Outcome]) -> float:
+    def _threshold(self, confidence: Confidence, outcomes: Sequence[_Outcome], choices: Tensor) -> float:
         """The one with the least cost: 1 for each right word lost, and `strictness` for unknown speech or noise kept.
 
         A misheard sentence is no reason to reject, since no words at all would be no nearer to it.
@@ -158,8 +160,8 @@ class Calibration:
             each.weight * (sum(each.right) - self.strictness * each.unknown * (1 - mean(each.right)))
             for each in outcomes
         ]
-        kept = ((odds - _THRESHOLDS[:, None]) / _SOFTNESS).sigmoid().double()
-        best = _THRESHOLDS[(kept @ torch.tensor(gains, dtype=torch.float64)).argmax()]
+        kept = ((odds - choices[:, None]) / _SOFTNESS).sigmoid().double()
+        best = choices[(kept @ torch.tensor(gains, dtype=torch.float64)).argmax()]
         return round(float(best.sigmoid()), 3) if self.strictness else 0.0
 
 
