@@ -14,5 +14,5 @@ data:
   dev: null # a manifest or a folder, on which an oracle's weight is tuned
 fusion: null # null for the model's default
 grammar: null # other sentences of the trained words: JSGF, or one on each line
-threshold: null # from 0, which rejects nothing, to 1; null for the one from training
+threshold: null # from 0, which rejects nothing, to 1, or strict; null for the one from training
 output_dir: out

@@ -25,7 +25,6 @@ from avsr_torch.recognition.confidence import of_utterance
 
 RATE = 8000
 UNKNOWN = (("zero", "one", "two"), ("three", "four", "five"), ("six", "seven", "eight"), ("nine", "two", "six"))
-THRESHOLDS = (0.3, 0.1, 0.03)
 _CHOICES = 2  # of those, for each speaker in turn
 
 Change = Callable[[Tensor], Tensor]
@@ -85,12 +84,13 @@ def trained(folder: Path, utterances: Sequence[Utterance], change: Change) -> Re
 
 
 def hear(model: Recognizer, sound: Tensor) -> tuple[str, float, list[bool]]:
-    """The best word, its confidence, and whether the model's own threshold and each of `THRESHOLDS` accept it."""
+    """The best word, its confidence, and whether the default threshold, the strict one and 0 accept it."""
     own, model.threshold = model.threshold, 0
     transcript = model.transcribe(audio=sound, sample_rate=RATE)
     model.threshold = own
     confidence = of_utterance([word.confidence for word in transcript.words])
-    return transcript.text, confidence, [bool(transcript.words) and confidence >= each for each in (own, *THRESHOLDS)]
+    accepted = [bool(transcript.words) and confidence >= each for each in (own, model.strict_threshold, 0)]
+    return transcript.text, confidence, accepted
 
 
 def shares(events: Sequence[Sequence[bool]]) -> str:
@@ -125,12 +125,12 @@ def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
                         hear(model, room.conditions()[condition](sound_of(each)))[2]
                     )
 
-    thresholds = " | ".join(["Own threshold", *map(str, THRESHOLDS)])
+    thresholds = "Default threshold | strict | 0"
     print(f"| Training clips | Test clips | {thresholds} | {HEADER} |")
     for key, events in right.items():
         print(f"| {' | '.join(key)} | {shares(events)} | {quality(judged[key])} |")
     pooled = quality([word for words in judged.values() for word in words])
-    print(f"| all | all |{' |' * (1 + len(THRESHOLDS))} {pooled} |")
+    print(f"| all | all | | | | {pooled} |")
     print(f"\n| Accepted | {thresholds} |")
     for name, events in accepted.items():
         print(f"| {name} | {shares(events)} |")

@@ -165,9 +165,9 @@ def _add_decoding(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument(
         "--threshold",
-        type=fraction,
-        metavar="0..1",
-        help="higher rejects more speech as unknown, and 0 rejects none (default: as calibrated in training)",
+        type=threshold,
+        metavar="0..1|strict",
+        help="higher rejects more speech as unknown, strict most of it, 0 none (default: as calibrated in training)",
     )
 
 
@@ -180,7 +180,9 @@ def _add_output(command: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def fraction(text: str) -> float:
+def threshold(text: str) -> float | str:
+    if text == "strict":
+        return text
     if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got {text}")
+        raise argparse.ArgumentTypeError(f"expected strict or a number from 0 to 1, got {text}")
     return float(text)

@@ -11,7 +11,6 @@ from avsr_torch.cli.experiment import build_bench, conclude, gather
 from avsr_torch.cli.launch import launch
 from avsr_torch.cli.recipes import make_runner
 from avsr_torch.cli.records import keep_record
-from avsr_torch.errors import InputError
 from avsr_torch.evaluation.conditions import Condition
 from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.results import Results
@@ -29,8 +28,6 @@ def measure(config: DictConfig, directory: Path) -> float:
     saved, classes = Path(str(config.model_dir)), jobs.classes(config)
     model = Recognizer.load(saved, classes)
     if config.threshold is not None:
-        if type(config.threshold) not in (int, float):
-            raise InputError(f"threshold must be null or a number from 0 to 1, got {config.threshold!r}")
         model.threshold = config.threshold
     if config.grammar is not None:
         model = model.with_grammar(str(config.grammar))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -16,7 +17,7 @@ def load_recognizer(
     device: str | None,
     fusion: str | None,
     grammar: Path | None = None,
-    threshold: float | None = None,
+    threshold: float | Literal["strict"] | None = None,
 ) -> Recognizer:
     """The saved `model`, with the command line's choices in place of its own: `fusion` becomes its default one."""
     if device == "cuda" and not torch.cuda.is_available():

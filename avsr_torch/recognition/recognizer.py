@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +41,7 @@ class Recognizer(nn.Module):
         default_fusion: the one that is used unless another is asked for.
         threshold: an utterance whose confidence is below this gives no words. 0 accepts everything.
         rejecting: the fusions that it applies to, or None for all. Training names the one that it was calibrated for.
+        strict_threshold: a higher one from training, which rejects most unknown words and some right ones.
     """
 
     def __init__(
@@ -53,12 +54,13 @@ class Recognizer(nn.Module):
         default_fusion: str,
         threshold: float = 0.0,
         rejecting: Sequence[str] | None = None,
+        strict_threshold: float | None = None,
     ) -> None:
         super().__init__()
         self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
         self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
         self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
-        self.threshold, self.rejecting = threshold, rejecting
+        self.strict_threshold, self.threshold, self.rejecting = strict_threshold, threshold, rejecting
         self._networks = Networks()
         self.fusion()
 
@@ -80,13 +82,20 @@ class Recognizer(nn.Module):
 
     @property
     def threshold(self) -> float:
-        """The least confidence of an utterance that gives words. One that you set applies to every fusion."""
+        """The least confidence of an utterance that gives words.
+
+        One that you set applies to every fusion, and "strict" stands for `strict_threshold`.
+        """
         return self._threshold
 
     @threshold.setter
-    def threshold(self, value: float) -> None:
-        if not 0 <= value <= 1:
-            raise InputError(f"the threshold must be from 0 to 1, got {value!r}")
+    def threshold(self, value: float | Literal["strict"]) -> None:
+        if value == "strict":
+            if self.strict_threshold is None:
+                raise InputError("no strict threshold was calibrated for this model: give a number from 0 to 1")
+            value = self.strict_threshold
+        if isinstance(value, str | bool) or not 0 <= value <= 1:
+            raise InputError(f"the threshold must be strict or a number from 0 to 1, got {value!r}")
         self._threshold, self.rejecting = float(value), None
 
     def fusion(self, name: str | None = None) -> Fusion:

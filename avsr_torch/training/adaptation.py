@@ -94,7 +94,7 @@ class Adaptation:
             for name, network in emissions.items():
                 if isinstance(network, NeuralEmissions):
                     self._fine_tune(name, network, aligner, corpus, examples, runner)
-            model.threshold = 0.0  # it was calibrated for other speakers
+            model.threshold, model.strict_threshold = 0.0, None  # they were calibrated for other speakers
             return Trained(model.eval(), balance(model, corpus, dev, runner) if dev else {}, skipped + dev_skipped)
 
     def _emissions(self) -> dict[str, nn.Module]:

@@ -1,10 +1,9 @@
-"""The stage that teaches each fusion its words' confidences, and sets the threshold of rejection."""
+"""The stage that teaches each fusion its words' confidences, and sets the thresholds of rejection."""
 
 import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import mean
 from typing import NamedTuple
 
 import jiwer
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from avsr_torch.errors import InputError
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.confidence import Confidence, of_utterance
+from avsr_torch.recognition.confidence import Confidence
 from avsr_torch.recognition.decoding import Fusion, best_paths
 from avsr_torch.recognition.scoring import Scores, features_name
 from avsr_torch.training.asynchrony import scored_streams
@@ -21,23 +20,13 @@ from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Batch, Example
 from avsr_torch.training.damage import Copy, held_out_copies
 from avsr_torch.training.passes import Batches, Statistics
+from avsr_torch.training.thresholds import Outcome, thresholds
 
 log = logging.getLogger(__name__)
 
 _FEWEST_CLIPS = 20
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
 _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must not count against a word
-_SOFTNESS = 0.7  # in log odds; without it the threshold would sit right beside one of a few clips
-_THRESHOLDS = torch.linspace(-0.8, 2, 29)  # log odds; below these lies noise of kinds that training has not met
-
-
-class _Outcome(NamedTuple):
-    """What a fusion made of one copy."""
-
-    cues: Tensor  # [words, cues]
-    right: list[bool]
-    weight: float  # how many utterances it stands for
-    unknown: bool  # whether what was said has a word that the model lacks, or no word at all
 
 
 class _Trial(NamedTuple):
@@ -58,11 +47,14 @@ class Calibration:
     copies: int
     unknown: float
     strictness: float
+    lost: float
 
     def __post_init__(self) -> None:
-        if not (type(self.copies) is int and self.copies > 0 and self.unknown > 0 and self.strictness >= 0):
+        counted = type(self.copies) is int and self.copies > 0
+        if not (counted and self.unknown > 0 and self.strictness >= 0 and 0 <= self.lost <= 1):
             raise InputError(
-                f"stages.confidence needs copies from 1 up, unknown above 0 and a strictness of 0 or more, got {self}"
+                "stages.confidence needs copies from 1 up, unknown above 0, a strictness of 0 or more and lost from 0 "
+                f"to 1, got {self}"
             )
 
     def __call__(self, context: Context) -> None:
@@ -85,9 +77,12 @@ class Calibration:
                 confidence = model.fusions[name].confidence = _fitted(own)
                 if name == model.default_fusion:
                     # Folds have only the sound, so a few held-out clips are all that is known of the picture's part.
-                    choices = _THRESHOLDS[:1] if len(model.streams) > 1 and held_out < _FEWEST_CLIPS else _THRESHOLDS
-                    model.threshold, model.rejecting = self._threshold(confidence, own, choices), (name,)
-                    log.info("Utterances with a confidence below %.2f will be rejected", model.threshold)
+                    unsure = len(model.streams) > 1 and held_out < _FEWEST_CLIPS
+                    default, strict = thresholds(confidence, own, self.strictness, self.lost, unsure)
+                    model.threshold, model.strict_threshold, model.rejecting = default, strict, (name,)
+                    log.info(
+                        "A confidence below %.2f is rejected, or below %.2f with --threshold strict", default, strict
+                    )
 
     def _held_out(self, context: Context) -> list[Copy]:
         medium = next(iter(context.model.streams.values())).source.medium
@@ -137,7 +132,7 @@ class Calibration:
 
     def _with_unknown_words(
         self, model: Recognizer, fusion: Fusion, fused: Tensor, scores: Scores, copies: list[Copy], numbers: list[int]
-    ) -> list[_Outcome]:
+    ) -> list[Outcome]:
         struck, counts, vocabulary = [], [], model.words.vocabulary
         for copy, number in zip(copies, numbers, strict=True):
             said = copy.example.words if copy.kind != "empty" else ()
@@ -149,23 +144,8 @@ class Calibration:
         fused = fused.masked_fill(owners == owners.new_tensor(struck)[:, None, None], -math.inf)
         return [each._replace(unknown=True) for each in _judged(model, fusion, fused, scores, copies, counts)]
 
-    def _threshold(self, confidence: Confidence, outcomes: Sequence[_Outcome], choices: Tensor) -> float:
-        """The one with the least cost: 1 for each right word lost, and `strictness` for unknown speech or noise kept.
 
-        A misheard sentence is no reason to reject, since no words at all would be no nearer to it.
-        """
-        chances = confidence(torch.cat([each.cues for each in outcomes])).split([len(each.right) for each in outcomes])
-        odds = torch.tensor([of_utterance(each.tolist()) for each in chances]).logit(1e-7)
-        gains = [
-            each.weight * (sum(each.right) - self.strictness * each.unknown * (1 - mean(each.right)))
-            for each in outcomes
-        ]
-        kept = ((odds - choices[:, None]) / _SOFTNESS).sigmoid().double()
-        best = choices[(kept @ torch.tensor(gains, dtype=torch.float64)).argmax()]
-        return round(float(best.sigmoid()), 3) if self.strictness else 0.0
-
-
-def _fitted(outcomes: Sequence[_Outcome]) -> Confidence:
+def _fitted(outcomes: Sequence[Outcome]) -> Confidence:
     right = torch.tensor([right for each in outcomes for right in each.right])
     counts = torch.tensor([each.weight for each in outcomes for _ in each.right])
     confidence = Confidence()
@@ -175,7 +155,7 @@ def _fitted(outcomes: Sequence[_Outcome]) -> Confidence:
 
 def _judged(
     model: Recognizer, fusion: Fusion, fused: Tensor, scores: Scores, copies: Sequence[Copy], counts: Sequence[float]
-) -> list[_Outcome]:
+) -> list[Outcome]:
     network, outcomes = model.network_of(fusion), []
     heard = best_paths(fused, scores.lengths * fusion.informed(scores).any(1), network, model.words)
     every = fusion.cues(fused, scores, heard, network, model.words)
@@ -183,7 +163,8 @@ def _judged(
         found = [model.words.vocabulary[segment.word] for segment in segments]
         if count:
             empty = copy.kind == "empty"
-            outcomes.append(_Outcome(cues, right_words(() if empty else copy.example.words, found), count, empty))
+            right = right_words(() if empty else copy.example.words, found)
+            outcomes.append(Outcome(cues, right, count, empty, empty))
     return outcomes
 
 

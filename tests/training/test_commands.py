@@ -69,7 +69,7 @@ def test_unknown_words_are_less_sure_than_any_command_and_a_threshold_between_th
     assert [said(model, each) for each in sounds.values()] == [*KNOWN, "", ""]
 
 
-def test_real_digits_that_were_not_trained_are_rejected(real_data, tmp_path):
+def test_the_strict_threshold_rejects_real_digits_that_were_not_trained(real_data, tmp_path):
     takes = [each for each in read_manifest(real_data / "digits/train.csv") if each.speaker == "lucas"]
     unknown = [each for each in takes if each.text in ("zero", "four", "six")]
     unseen = [each for each in takes if each not in unknown and each.clip.path.stem.endswith("5")]
@@ -77,8 +77,21 @@ def test_real_digits_that_were_not_trained_are_rejected(real_data, tmp_path):
     (tmp_path / "train.csv").write_text("\n".join(["path,text", *rows]))
     assert avsr("train", f"data.train={tmp_path}/train.csv", "data.workers=0", f"output_dir={tmp_path}/run") == 0
     model = Recognizer.load(tmp_path / "run/model")
+    assert 0 < model.threshold < model.strict_threshold
+    model.threshold = "strict"
     assert [model.transcribe(each.clip).text for each in unseen] == [each.text for each in unseen]
     assert sum(bool(model.transcribe(each.clip).words) for each in unknown) <= 2  # of 18
+
+
+def test_strict_is_a_threshold_on_the_command_line_unless_none_was_calibrated(model, tmp_path, capsys):
+    write_media(tmp_path / "bake.wav", sound=spoken("bake", 7), rate=RATE)
+    for strict, expected in ((1.0, (0, "\n")), (0.0, (0, "bake\n")), (None, (1, ""))):
+        model.strict_threshold = strict
+        model.save(tmp_path / "model", overwrite=True)
+        status = avsr("transcribe", tmp_path / "model", tmp_path / "bake.wav", "--threshold", "strict")
+        out, err = capsys.readouterr()
+        assert (status, out) == expected
+    assert "no strict threshold" in err
 
 
 def test_a_trained_word_outside_a_new_grammar_is_rejected(model, tmp_path):
@@ -130,4 +143,4 @@ def test_words_are_judged_as_the_error_rate_counts_them():
 
 def test_settings_that_make_no_sense_are_refused():
     with pytest.raises(InputError, match=r"stages\.confidence"):
-        Calibration(copies=10, unknown=0, strictness=1)
+        Calibration(copies=10, unknown=0, strictness=1, lost=0.01)
