@@ -164,7 +164,7 @@ def _judged(
         if count:
             empty = copy.kind == "empty"
             right = right_words(() if empty else copy.example.words, found)
-            outcomes.append(Outcome(cues, right, count, empty, empty))
+            outcomes.append(Outcome(cues, right, count, empty))
     return outcomes
 
 

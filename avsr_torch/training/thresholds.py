@@ -10,7 +10,6 @@ from torch import Tensor
 
 from avsr_torch.recognition.confidence import Confidence, of_utterance
 
-_NOISE_REJECTED = 0.99  # the least share of the empty copies
 _SOFTNESS = 0.7  # in log odds; without it the strict threshold would sit right beside one of a few clips
 _STRICT = torch.linspace(-0.8, 2, 29)  # log odds; below these lies noise of kinds that training has not met
 
@@ -21,8 +20,7 @@ class Outcome(NamedTuple):
     cues: Tensor  # [words, cues]
     right: list[bool]
     weight: float  # how many utterances it stands for
-    empty: bool  # whether nothing was said
-    unknown: bool  # that, or whether what was said has a word that the model lacks
+    unknown: bool  # whether what was said has a word that the model lacks, or no word at all
 
 
 Judged = Sequence[tuple[float, Outcome]]
@@ -34,17 +32,15 @@ def thresholds(
 ) -> tuple[float, float]:
     """The default threshold and the strict one, which is the lowest allowed where the outcomes leave it `unsure`.
 
-    The default is as near to the strict one as it can be at a loss of `lost` of the right utterances, or nearer if noise
-    would get through.
+    The default is as near to the strict one as it can be at a loss of `lost` of the right utterances.
     """
     if not strictness:
         return 0.0, 0.0
     chances = confidence(torch.cat([each.cues for each in outcomes])).split([len(each.right) for each in outcomes])
     judged = [(of_utterance(own.tolist()), each) for own, each in zip(chances, outcomes, strict=True)]
     keeping = _quantile([(sure, each) for sure, each in judged if all(each.right) and not each.unknown], lost)
-    silencing = _quantile([(sure, each) for sure, each in judged if each.empty], _NOISE_REJECTED)
     strict = _cheapest(judged, strictness, _STRICT[:1] if unsure else _STRICT)
-    return round(min(max(keeping, silencing), strict), 3), round(strict, 3)
+    return round(min(keeping, strict), 3), round(strict, 3)
 
 
 def _cheapest(judged: Judged, strictness: float, choices: Tensor) -> float:
