@@ -5,4 +5,4 @@ confidence:
   copies: 300 # of held-out clips, most of them damaged
   unknown: 4.0 # the weight of a clear utterance with an unknown word, where one without has 1
   strictness: 2.5 # for the strict threshold, the cost of accepting it, where a right word is worth 1; 0 rejects nothing
-  lost: 0.01 # the share of right utterances that the default threshold may reject; with 1 it is the strict one
+  lost: 0.015 # the share of right utterances that the default threshold may reject; with 1 it is the strict one
