@@ -22,6 +22,7 @@ from avsr_torch.data.corruption import Echo, FileNoise
 from avsr_torch.data.manifest import Utterance, read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.recognition.confidence import of_utterance
+from avsr_torch.recognition.transcript import Transcript
 
 RATE = 8000
 UNKNOWN = (("zero", "one", "two"), ("three", "four", "five"), ("six", "seven", "eight"), ("nine", "two", "six"))
@@ -83,14 +84,24 @@ def trained(folder: Path, utterances: Sequence[Utterance], change: Change) -> Re
     return Recognizer.load(folder / "model")
 
 
-def hear(model: Recognizer, sound: Tensor) -> tuple[str, float, list[bool]]:
-    """The best word, its confidence, and whether the default threshold, the strict one and 0 accept it."""
-    own, model.threshold = model.threshold, 0
-    transcript = model.transcribe(audio=sound, sample_rate=RATE)
+def hear(model: Recognizer, sound: Tensor) -> tuple[list[str], float]:
+    """The texts at the default threshold, the strict one and 0, and the confidence of the last."""
+    own = model.threshold
+
+    def at(threshold: float) -> Transcript:
+        model.threshold = threshold
+        return model.transcribe(audio=sound, sample_rate=RATE)
+
+    best = at(0)
+    confidence = of_utterance([word.confidence for word in best.words])
+    settled = confidence if len(best.utterances) == 1 else 0  # no threshold up to this changes the text
+    texts = [(best if each <= settled else at(each)).text for each in (own, model.strict_threshold, 0)]
     model.threshold = own
-    confidence = of_utterance([word.confidence for word in transcript.words])
-    accepted = [bool(transcript.words) and confidence >= each for each in (own, model.strict_threshold, 0)]
-    return transcript.text, confidence, accepted
+    return texts, confidence
+
+
+def gives_words(model: Recognizer, sound: Tensor) -> list[bool]:
+    return [bool(text) for text in hear(model, sound)[0]]
 
 
 def shares(events: Sequence[Sequence[bool]]) -> str:
@@ -109,12 +120,12 @@ def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
             room.random.manual_seed(1 + everyone.index(speaker))
             for condition, change in room.conditions().items():
                 for each in tests:
-                    text, confidence, kept = hear(model, change(sound_of(each)))
-                    right[name, condition].append([accept and text == each.text for accept in kept])
-                    judged[name, condition].append((confidence, text == each.text))
+                    texts, confidence = hear(model, change(sound_of(each)))
+                    right[name, condition].append([text == each.text for text in texts])
+                    judged[name, condition].append((confidence, texts[-1] == each.text))
             for kind in ("hiss", "room tone", "wind", "cafe"):
                 clips = [0.01 * room.noise(kind, round(RATE * room.between(0.5, 3.5))) for _ in range(10)]
-                accepted[f"{kind} alone"] += [hear(model, clip)[2] for clip in clips]
+                accepted[f"{kind} alone"] += [gives_words(model, clip) for clip in clips]
         for turn in range(_CHOICES):
             unknown = UNKNOWN[(everyone.index(speaker) + turn) % len(UNKNOWN)]
             model = trained(out / speaker / "-".join(unknown), [e for e in own if e.text not in unknown], lambda x: x)
@@ -122,7 +133,7 @@ def main(data: Path, out: Path, speakers: Sequence[str]) -> None:
                 for each in tests:
                     kind = "the other three" if each.text in unknown else "the seven trained"
                     accepted[f"{kind}, {condition}"].append(
-                        hear(model, room.conditions()[condition](sound_of(each)))[2]
+                        gives_words(model, room.conditions()[condition](sound_of(each)))
                     )
 
     thresholds = "Default threshold | strict | 0"

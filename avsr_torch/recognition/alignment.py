@@ -6,6 +6,7 @@ at a time, for as many of the next words as turn out to be in it, and only the f
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -86,8 +87,12 @@ def _place(model: "Recognizer", observations: Observations, words: Sequence[str]
         scores = model.scorer(window, chosen.streams)
         fused = chosen(scores, model.words)
         other, most_like, handicap = _other_sound(fused, any_words, model.words)
-        text = lexicon.expand(_in_order(ahead, handicap * (_OTHER_ENTRY if last else _EARLY_ENTRY), may_stop=not last))
-        (heard,) = best_paths(torch.cat([fused, other], 2), window.lengths, text, model.words)
+        search = partial(best_paths, torch.cat([fused, other], 2), window.lengths, words=model.words)
+        if not last:  # the low cost only counts the window's words: it would let other sound take a poorly said one
+            (heard,) = search(lexicon.expand(_in_order(ahead, handicap * _EARLY_ENTRY, may_stop=True)))
+            ahead = ahead[: len(heard.segments)]
+        if ahead:
+            (heard,) = search(lexicon.expand(_in_order(ahead, handicap * _OTHER_ENTRY, may_stop=False)))
         if not heard.columns:
             break
         segments, step = (heard.segments, frames) if last else _settled(heard.segments)
