@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from avsr_torch.recognition.recognizer import Recognizer
 
 _SURE = 0.9
+_PAUSE = 0.1  # seconds
 
 
 def observe(
@@ -63,8 +64,8 @@ def _in_pieces(model: "Recognizer", recording: Recording, fusion: str | None) ->
     else:
         scores = model.scorer(tape.observe(0, frames), chosen.streams)
         fused = chosen(scores, model.words)
-        transcript = _joined(pacer.finish() if pacer.cutter.holds_several(fused[0]) else [], frames)
-        transcript = _likelier(_one_utterance(model, scores, fusion, path, fused), transcript)
+        events = pacer.finish() if pacer.cutter.holds_several(fused[0]) else []
+        transcript = _likelier(_one_utterance(model, scores, fusion, path, fused), _joined(_apart(events), frames))
     return replace(transcript, warnings=(*recording.warnings, *(f"{path}: {lack}" for lack in tape.close())))
 
 
@@ -84,6 +85,16 @@ def _likelier(whole: Transcript, cut: Transcript) -> Transcript:
         return cut
     own, *others = (of_utterance([word.confidence for word in words]) for words in (whole.words, *cut.utterances))
     return cut if sum(confidence >= min(own, _SURE) for confidence in others) > 1 else whole
+
+
+def _apart(events: list[Event]) -> list[Event]:
+    """Without those that run into rejected speech: half of an unknown word can sound like a command."""
+    rejected = [event for event in events if event.final and not event.words]
+    return [
+        event
+        for event in events
+        if all(max(event.start - other.end, other.start - event.end) >= _PAUSE for other in rejected)
+    ]
 
 
 def _joined(events: list[Event], frames: int) -> Transcript:

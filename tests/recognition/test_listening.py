@@ -12,7 +12,9 @@ from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.errors import InputError
 from avsr_torch.language import Grammar
-from avsr_torch.recognition.transcription import observe
+from avsr_torch.recognition import Event
+from avsr_torch.recognition.transcript import Word
+from avsr_torch.recognition.transcription import _apart, observe
 from tests.pages import run_examples
 from tests.recognition.talks import FPS, RATE, STEP, talk
 
@@ -196,3 +198,10 @@ def test_the_example_on_the_streaming_page_runs(synthetic_run, three, tmp_path, 
     monkeypatch.chdir(tmp_path)
     run_examples("streaming.md")
     assert [line.split(" ", 1)[1] for line in capsys.readouterr().out.splitlines()] == three.texts
+
+
+def test_half_of_a_rejected_word_is_no_command_but_one_after_a_pause_is():
+    half, other = Event(True, 0.1, 0.3, (Word("five", 0.1, 0.3, 0.97),)), Event(True, 0.32, 0.54, ())
+    command = Event(True, 1.0, 1.3, (Word("five", 1.0, 1.3, 0.97),))
+    assert _apart([half, other, command]) == [command]
+    assert _apart([half, command]) == [half, command]
