@@ -180,7 +180,7 @@ class MediaFile(Tracks):
             super().__init__(media, path)
             streams = [media.streams[index] for index in (self.audio, self.video) if index is not None]
             self._stated_duration = self._read_duration(media, streams)
-            self.duration = self._stated_duration or max(map(self._end_of, media.demux(streams)), default=0.0)
+            self.duration = self._stated_duration or max(map(self._end_of, media.demux(*streams)), default=0.0)
 
     def decode(self, index: int, start: float) -> _Timed:
         """Each frame of a stream with its time, if it has one, from some point before `start` seconds."""

@@ -53,9 +53,9 @@ class LiveRecording:
         tracks, decoded = self._tracks, False
         wanted = [index for index, on in ((tracks.audio, rate), (tracks.video, video)) if on and index is not None]
         sound, pictures = SoundLine(tracks.path, rate or 1, 0), PictureLine(tracks)
-        if tracks.video is not None:
+        if tracks.video is not None and (codec := self._media.streams[tracks.video].codec_context):
             # Each thread that works on a frame of its own would hold one back.
-            self._media.streams[tracks.video].codec_context.thread_count = 1
+            codec.thread_count = 1
         for time, frame in tracks.frames(self._media, wanted):
             decoded = True
             if isinstance(frame, av.AudioFrame):
