@@ -64,7 +64,8 @@ def write_media(
     if first is not None and video_codec is None:
         raise InputError(f"{path}: a {path.suffix} file can't hold video")
     try:
-        with av.open(str(path.absolute()), "w") as media:
+        # Matroska would otherwise get random identifiers, and seeds follow a file's content.
+        with av.open(str(path.absolute()), "w", container_options={"fflags": "+bitexact"}) as media:
             video = _add_video(media, video_codec, first, fps) if first is not None and video_codec else None
             track = None if sound is None else _SoundTrack(media, audio_codec, sound, rate)
             if video is not None and first is not None:

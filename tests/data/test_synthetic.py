@@ -44,7 +44,7 @@ def test_the_face_starts_where_it_is_said_to_and_the_mouth_moves_with_the_sound(
 def test_a_clip_depends_on_its_seed_and_split_alone(corpus, tmp_path):
     train, _, test = (decoded(read_manifest(path)[0]) for path in corpus[:3])
     again, other = (write_corpus(tmp_path / str(seed), seed, train=0, dev=0, test=1)[2] for seed in (0, 1))
-    assert all(map(torch.equal, decoded(read_manifest(again)[0]), test))
+    assert read_manifest(again)[0].clip.path.read_bytes() == read_manifest(corpus[2])[0].clip.path.read_bytes()
     assert not torch.equal(decoded(read_manifest(other)[0])[0][:100], test[0][:100])
     assert not torch.equal(train[0][:100], test[0][:100])
 
