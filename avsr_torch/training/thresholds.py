@@ -10,6 +10,7 @@ from torch import Tensor
 
 from avsr_torch.recognition.confidence import Confidence, of_utterance
 
+_UNSURE = 0.1  # the highest default from few clips, whose confidences are higher than those of new ones
 _SOFTNESS = 0.7  # in log odds; without it the strict threshold would sit right beside one of a few clips
 _STRICT = torch.linspace(-0.8, 2, 29)  # log odds; below these lies noise of kinds that training has not met
 
@@ -30,7 +31,7 @@ Judged = Sequence[tuple[float, Outcome]]
 def thresholds(
     confidence: Confidence, outcomes: Sequence[Outcome], strictness: float, lost: float, unsure: bool
 ) -> tuple[float, float]:
-    """The default threshold and the strict one, which is the lowest allowed where the outcomes leave it `unsure`.
+    """The default threshold and the strict one. Both stay low where the outcomes are so few that they are `unsure`.
 
     The default is as near to the strict one as it can be at a loss of `lost` of the right utterances.
     """
@@ -40,7 +41,7 @@ def thresholds(
     judged = [(of_utterance(own.tolist()), each) for own, each in zip(chances, outcomes, strict=True)]
     keeping = _quantile([(sure, each) for sure, each in judged if all(each.right) and not each.unknown], lost)
     strict = _cheapest(judged, strictness, _STRICT[:1] if unsure else _STRICT)
-    return round(min(keeping, strict), 3), round(strict, 3)
+    return round(min(keeping, _UNSURE if unsure else strict), 3), round(strict, 3)
 
 
 def _cheapest(judged: Judged, strictness: float, choices: Tensor) -> float:

@@ -127,7 +127,7 @@ def test_evaluation_rejects_what_transcription_does_and_only_for_the_calibrated_
 
 def test_sentences_with_either_stream_alone_are_not_rejected(synthetic, synthetic_run):
     model = Recognizer.load(synthetic_run / "model")
-    assert model.threshold > 0
+    assert 0 < model.threshold <= 0.1  # eight held-out clips can't justify more
     for utterance in read_manifest(synthetic.test)[:4]:
         recording = Recording(utterance.clip)
         frames = torch.cat([piece.pixels for piece in recording.frames()])
