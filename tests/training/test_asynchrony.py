@@ -27,7 +27,7 @@ def model(synthetic_run):
 def own_run(synthetic, tmp_path_factory):
     """Emission models of its own, the SNR stage, and no dev set, so that training would go on after the stages."""
     directory = tmp_path_factory.mktemp("own")
-    overrides = [*synthetic.overrides, "data.dev=null", OWN, "+stages=snr", "stages.snr.snrs=[-10,10]"]
+    overrides = [*synthetic.overrides, "data.dev=null", OWN, "+stages=snr", "stages.snr.snrs=[-25,10]"]
     assert avsr("train", *overrides, "stages.weighting=null", f"output_dir={directory}") == 0
     return directory
 
