@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from avsr_torch.emissions.checks import check_inputs, check_states, checked_sizes
 from avsr_torch.hmm.model_parameters import log_rows, shaped
+from avsr_torch.hmm.precision import reads_in_float64, writes_in_float64
 
 
 class Categorical(nn.Module):
@@ -32,6 +33,7 @@ class Categorical(nn.Module):
         return self.logits.softmax(1)
 
     @torch.no_grad()
+    @writes_in_float64
     def assign(self, probabilities: Tensor) -> None:
         """Set P(symbol | state), [P, V]. A zero forbids that symbol in that state, in training too."""
         self.logits.copy_(log_rows("probabilities", probabilities, self.logits))
@@ -44,6 +46,7 @@ class Categorical(nn.Module):
         return nn.functional.embedding(rows, table) if columns is None else table[rows[..., None], columns[:, None]]
 
     @torch.no_grad()
+    @reads_in_float64
     def statistics(self, features: Tensor, occupancy: Tensor, columns: Tensor | None = None) -> dict[str, Tensor]:
         """The E-step: float64 "counts" [P, V] that add up over batches, under `occupancy` [B, T, P] or [B, T, K]."""
         rows = self._rows(features, columns, occupancy)
@@ -54,6 +57,7 @@ class Categorical(nn.Module):
         return {"counts": counts[1:].T.contiguous()}
 
     @torch.no_grad()
+    @writes_in_float64
     def update(self, statistics: Mapping[str, Tensor], prior_count: float = 1e-3) -> None:
         """The M-step. `prior_count` is added to every count, so that a symbol unseen in training stays possible."""
         if prior_count < 0:
@@ -77,6 +81,7 @@ class Categorical(nn.Module):
         self.logits.copy_(counts.log().log_softmax(1))
 
     @torch.no_grad()
+    @reads_in_float64
     def sample(self, states: Tensor) -> Tensor:
         """A symbol drawn from each of `states`."""
         check_states(states, self.num_states)

@@ -3,7 +3,10 @@
 from numbers import Integral
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from avsr_torch.hmm.checks import check_device, check_floating, check_shape
+from avsr_torch.hmm.tracking import can_inspect
 
 
 def checked_sizes(**sizes: int) -> list[int]:
@@ -11,6 +14,15 @@ def checked_sizes(**sizes: int) -> list[int]:
         if not isinstance(size, Integral) or size < 1:
             raise ValueError(f"{name} must be a positive integer, got {size!r}")
     return [int(size) for size in sizes.values()]
+
+
+def check_parameters(module: nn.Module, device: torch.device, **shapes: tuple[int, ...]) -> None:
+    """Require that a module's tensors still have the shapes that it was built with, which its kernels rely on."""
+    for name, shape in shapes.items():
+        tensor = getattr(module, name)
+        check_floating(name, tensor)
+        check_shape(name, tensor, shape)
+        check_device(name, tensor, "the other parameters", device)
 
 
 def check_inputs(
@@ -38,8 +50,3 @@ def check_inputs(
 def check_states(states: Tensor, count: int, name: str = "states") -> None:
     if can_inspect(states) and ((states < 0) | (states >= count)).any():
         raise ValueError(f"{name} must lie in 0..{count - 1}, got {int(states.min())}..{int(states.max())}")
-
-
-def can_inspect(tensor: Tensor) -> bool:
-    """Whether values can be read without waiting for a device or breaking a compiled graph."""
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from avsr_torch.emissions import quadratic
 from avsr_torch.emissions.categorical import draw
-from avsr_torch.emissions.checks import can_inspect, check_inputs, check_states, checked_sizes
+from avsr_torch.emissions.checks import check_inputs, check_parameters, check_states, checked_sizes
 from avsr_torch.emissions.clustering import cluster, cluster_by_context
 from avsr_torch.hmm.model_parameters import log_rows, shaped
+from avsr_torch.hmm.precision import reads_in_float64, writes_in_float64
+from avsr_torch.hmm.tracking import can_inspect, is_tracked
 
 if TYPE_CHECKING:
     from avsr_torch.emissions.gaussian_cpu import Components
@@ -57,6 +59,7 @@ class GaussianMixture(nn.Module):
         return self.logits.softmax(1)
 
     @property
+    @reads_in_float64
     def covariances(self) -> Tensor:
         """Variances [P, M, D], or full matrices [P, M, D, D]."""
         if self.couplings is None:
@@ -65,6 +68,7 @@ class GaussianMixture(nn.Module):
         return (factors @ factors.mT).to(self.means.dtype)
 
     @torch.no_grad()
+    @writes_in_float64
     def assign(
         self, means: Tensor | None = None, covariances: Tensor | None = None, weights: Tensor | None = None
     ) -> None:
@@ -77,6 +81,7 @@ class GaussianMixture(nn.Module):
             like = self.means if self.couplings is None else self.couplings
             self._set_covariances(shaped("covariances", covariances, like), slice(None))
 
+    @reads_in_float64
     def forward(self, features: Tensor, columns: Tensor | None = None) -> Tensor:
         """Log densities [B, T, P] of features [B, T, D], or [B, T, K] for each sequence's own `columns` [B, K].
 
@@ -90,8 +95,7 @@ class GaussianMixture(nn.Module):
             features, columns = features.flatten(0, 1)[None], self._all_columns()
         elif columns.numel() < self.num_states:
             states, columns = columns.flatten(), torch.arange(columns.numel(), device=columns.device).view_as(columns)
-        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in (features, *self.parameters()))
-        if can_inspect(features) and not tracked:
+        if can_inspect(features) and not is_tracked(features, *self.parameters()):
             from avsr_torch.emissions import gaussian_cpu  # Numba is imported on first use
 
             return gaussian_cpu.scores(features.to(dtype), columns.long(), self._components(states, dtype)).view(shape)
@@ -99,11 +103,12 @@ class GaussianMixture(nn.Module):
             centre = self.means.detach()[states].mean((0, 1), dtype=dtype)
             table, reach = self._coefficients(states, centre)
             # float64 does not cancel however far apart the states are, and no TF32 or bfloat16 setting touches it.
-            if can_inspect(features) and _float32_products_are_exact() and (reach < _FLOAT32_REACH).all():
+            if can_inspect(reach) and _float32_products_are_exact() and (reach < _FLOAT32_REACH).all():
                 table = table.to(dtype)
             return quadratic.scores(features, columns, table, centre, self.couplings is not None).to(dtype).view(shape)
 
     @torch.no_grad()
+    @reads_in_float64
     def statistics(self, features: Tensor, occupancy: Tensor, columns: Tensor | None = None) -> dict[str, Tensor]:
         """The E-step: float64 sums that add up over batches, under `occupancy` [B, T, P], or [B, T, K] with `columns`.
 
@@ -129,6 +134,7 @@ class GaussianMixture(nn.Module):
         return {name: part.contiguous() for name, part in zip(("counts", "sums", "squares"), parts, strict=True)}
 
     @torch.no_grad()
+    @writes_in_float64
     def update(self, statistics: Mapping[str, Tensor], variance_floor: float = 1e-6, prior_count: float = 0.0) -> None:
         """The M-step. A state or component that no frame visited keeps its mean and covariance.
 
@@ -191,6 +197,7 @@ class GaussianMixture(nn.Module):
         return grown
 
     @torch.no_grad()
+    @writes_in_float64
     def initialize(self, frames: Tensor, states: Tensor | None = None) -> None:
         """Start from k-means on frames [N, D] in time order. `states` [N] has those that are known, else -1."""
         self._check(frames[None], None)
@@ -215,6 +222,7 @@ class GaussianMixture(nn.Module):
         self.update(sums, prior_count=1)
 
     @torch.no_grad()
+    @reads_in_float64
     def sample(self, states: Tensor) -> Tensor:
         """A frame [..., D] drawn from each of `states` [...]."""
         check_states(states, self.num_states)
@@ -294,6 +302,10 @@ class GaussianMixture(nn.Module):
     def _check(self, features: Tensor, columns: Tensor | None, occupancy: Tensor | None = None) -> None:
         if features.ndim != 3 or features.shape[2] != self.dim:
             raise ValueError(f"features must have shape [B, T, {self.dim}], got {list(features.shape)}")
+        shape, device = (self.num_states, self.mixtures, self.dim), self.means.device
+        check_parameters(self, device, logits=shape[:2], means=shape, log_variances=shape, origin=shape[2:])
+        if self.couplings is not None:
+            check_parameters(self, device, couplings=(*shape, self.dim))
         check_inputs(features, self.means, columns, occupancy)
 
 

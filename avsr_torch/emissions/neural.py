@@ -24,6 +24,7 @@ class NeuralEmissions(nn.Module):
     """
 
     log_prior: Tensor
+    padding_value = 0.0  # what an `HMM` puts in place of padding, so that `forward` finds each sequence's end
 
     def __init__(
         self, network: nn.Module, num_states: int, shape: Sequence[int], stride: int = 1, doubt: float = 0.0

@@ -8,7 +8,7 @@ steps vectorise however few states there are.
 import torch
 from torch import Tensor
 
-from avsr_torch.emissions.checks import can_inspect
+from avsr_torch.hmm.tracking import can_inspect
 
 # Counts [P, M], sums [P, M, D], and sums of squares [P, M, D] or of outer products [P, M, D, D].
 Moments = tuple[Tensor, Tensor, Tensor]

@@ -12,6 +12,7 @@ from avsr_torch.fusion.evidence import evidence
 from avsr_torch.fusion.product_hmm_arcs import ANCHOR, product_arcs, weight_pool
 from avsr_torch.fusion.weighting import frame_weights, inputs_of, powered
 from avsr_torch.hmm import Graph
+from avsr_torch.hmm.tracking import Watch, is_tracked
 
 
 class ProductHMM(nn.Module):
@@ -43,6 +44,7 @@ class ProductHMM(nn.Module):
 
     kept: Tensor  # [A]: the arcs that pruning has left
     columns: Tensor  # [N, streams]: the streams' columns that each of the product's columns joins
+    _pruned_by = Watch()
 
     def __init__(
         self,
@@ -85,6 +87,7 @@ class ProductHMM(nn.Module):
         self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None, columns: Tensor | None = None
     ) -> Tensor:
         """Scores `[B, T, N]` from each stream's `[B, T, P]`; `[B, T, K]` with each sequence's own `columns` [B, K]."""
+        self._notice_pruning()
         shapes = {key: tuple(scores[key].shape) for key in self.reads.values() if key in scores}
         if len({shape[:-1] for shape in shapes.values()}) != 1:
             raise ValueError(f"expected scores with one B and T for some of {list(self.reads.values())}, got {shapes}")
@@ -99,8 +102,8 @@ class ProductHMM(nn.Module):
                 known.append(evidence([key], scores, valid)[0][key])
                 exponents.append(weights[name])
                 read.append(own.contiguous())
-        tracked = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in known + exponents)
-        if columns is None and known[0].is_cpu and not tracked and not torch.compiler.is_compiling():
+        tensors = [each for each in known + exponents if isinstance(each, Tensor)]
+        if columns is None and known[0].is_cpu and not is_tracked(*tensors):
             from avsr_torch.fusion.product_hmm_cpu import joined  # Numba is imported on first use
 
             return joined(known, exponents, read)
@@ -112,6 +115,7 @@ class ProductHMM(nn.Module):
 
     def graphs(self, own: Mapping[str, Mapping[str, Graph]] | None = None) -> dict[str, Graph]:
         """Each word's product graph, differentiable in `coupling` and in the streams' graphs, or in `own` instead."""
+        self._notice_pruning()
         log_arcs, arcs = (self._log_products(own) + self.coupling)[self.kept], self._arcs
         words = np.arange(len(self.vocabulary) + 1)
         firsts, first_arcs = np.searchsorted(arcs.words, words), np.searchsorted(arcs.arc_words, words)
@@ -139,6 +143,7 @@ class ProductHMM(nn.Module):
 
     def word_columns(self, word: str) -> slice:
         """The columns of the scores that `word` reads."""
+        self._notice_pruning()
         index = self.vocabulary.index(word)
         return slice(*np.searchsorted(self._arcs.words, [index, index + 1]).tolist())
 
@@ -150,11 +155,11 @@ class ProductHMM(nn.Module):
         """
         if not prior_count > 0:
             raise ValueError(f"expected a prior_count above 0, got {prior_count}")
-        arcs, log_products = self._all, self._log_products().double()
+        arcs, log_products = self._all, self._log_products().cpu().double()
         rows = np.where(arcs.source == ANCHOR, len(arcs.words) + arcs.arc_words, arcs.source)
 
         def shares(amounts: Tensor) -> Tensor:
-            amounts = amounts * self.kept
+            amounts = amounts * self.kept.cpu()
             return amounts / _group_totals(amounts, rows)
 
         coupling = shares(self._checked(counts) + prior_count * shares(log_products.exp())).log() - log_products
@@ -202,17 +207,23 @@ class ProductHMM(nn.Module):
             total = total + torch.where(moves.isneginf(), -inf, self.weights[name] * moves)
         return total
 
+    def _notice_pruning(self) -> None:
+        if self._pruned_by.sees_change(self.kept):
+            self._follow_pruning()
+
+    @torch.inference_mode(False)  # `columns` is kept, and a later call may need to save it for a backward pass
     def _follow_pruning(self, *_: object) -> None:
+        self._pruned_by = Watch(self.kept)
         self._arcs = self._all.part(self.kept.numpy(force=True))
         self.register_buffer("columns", torch.tensor(self._arcs.columns, device=self.kept.device), persistent=False)
 
     def _checked(self, counts: Tensor) -> Tensor:
         if counts.shape != self.coupling.shape or not (counts >= 0).all():
             raise ValueError(f"expected {len(self.coupling)} counts of at least 0, got shape {list(counts.shape)}")
-        return counts.to(self.coupling.device, torch.float64)
+        return counts.cpu().double()  # not every device has float64
 
 
 def _group_totals(amounts: Tensor, groups: np.ndarray) -> Tensor:
     """For each amount, the sum of its group."""
-    index = torch.from_numpy(groups).to(amounts.device)
+    index = torch.from_numpy(groups)
     return amounts.new_zeros(groups.max() + 1).index_add_(0, index, amounts)[index]

@@ -69,8 +69,9 @@ def minimum_frames(graph: Graph) -> Tensor:
     """The length of the shortest path, [] or [B], as floats: inf where the graph has no path."""
     from avsr_torch.hmm.alignment_shortest import relax  # Numba is imported on first use
 
-    size, num_states = graph.batch_size or 1, graph.num_states
-    source, target, weight_index = (x.expand(size, -1) for x in (graph.source, graph.target, graph.weight_index))
+    graph.check()
+    size, num_states, arcs = graph.batch_size or 1, graph.num_states, graph.structure.arcs()
+    source, target, weight_index = (x.expand(size, -1) for x in (arcs.source, arcs.target, graph.weight_index))
     source, order = source.where(graph.log_weights.expand(size, -1).gather(1, weight_index) > -inf, -1).sort(1)
     frames = pad(torch.where(graph.log_initial > -inf, 1.0, inf).expand(size, -1), (0, graph.num_junctions), value=inf)
     frames, source, target = (x.cpu().contiguous() for x in (frames, source, target.gather(1, order)))

@@ -1,4 +1,4 @@
-"""The one door from a caller's scores, graph and lengths to the operators."""
+"""From a caller's scores, graph and lengths to an operator's arguments, with errors in the caller's terms."""
 
 from collections.abc import Sequence
 from math import inf
@@ -10,6 +10,7 @@ from torch.autograd.forward_ad import unpack_dual
 from avsr_torch.hmm.checks import as_indices, check_device, check_floating, check_shape
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.kernels.interface import Trellis
+from avsr_torch.hmm.tracking import can_inspect
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -33,16 +34,15 @@ def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
     """Check the arguments, give every arc its weight, and cast to float32 unless the scores are float64."""
     if not isinstance(graph, Graph):
         raise ValueError(f"graph must be a Graph, got {type(graph).__name__}: see Graph.from_dense")
+    graph.check()
     structure = graph.structure
     check_floating("scores", scores)
     check_shape("scores", scores, ("B", "T", structure.num_states if structure.columns is None else "P"))
-    if scores.shape[2] < structure.num_columns:
-        raise ValueError(f"the graph reads {structure.num_columns} columns, got scores of shape {list(scores.shape)}")
     lengths = checked_lengths("scores", scores, graph, lengths)
 
     dtype = torch.float64 if scores.dtype == torch.float64 else torch.float32
     log_arcs, log_initial, log_final = (
-        (weights if weights.ndim == 2 else weights[None]).to(dtype)
+        _cast(weights if weights.ndim == 2 else weights.unsqueeze(0), dtype)
         for weights in (graph.log_weights, graph.log_initial, graph.log_final)
     )
     # PyTorch would give a custom operator's outputs tangents of zero.
@@ -53,7 +53,7 @@ def make_trellis(scores: Tensor, graph: Graph, lengths: Lengths) -> Trellis:
         size = log_arcs.shape[0] if structure.batch_size is None else structure.batch_size
         log_arcs = log_arcs.expand(size, -1).gather(1, structure.weight_index.expand(size, -1))
     return Trellis(
-        scores.to(dtype),
+        _cast(scores, dtype),
         log_arcs,
         log_initial,
         log_final,
@@ -71,8 +71,12 @@ def finish_totals(log_total: Tensor, trellis: Trellis, lengths: Lengths) -> Tens
     log_total = log_total.to(trellis.scores.dtype)
     if lengths is None and trellis.scores.shape[1] > 0:
         return log_total
-    if trellis.lengths.is_cpu and not torch.compiler.is_compiling() and trellis.lengths.all():
+    if can_inspect(trellis.lengths) and trellis.lengths.all():
         return log_total
     needs_frames = ((trellis.log_initial > -inf) & (trellis.log_final == -inf)).any(1)
     empty = (trellis.lengths == 0).to(log_total.device, non_blocking=True)
     return log_total.masked_fill(empty & needs_frames, -inf)
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # even an idle `to` shows in a small call's time

@@ -12,6 +12,8 @@ _FEW = 64  # numbers that Python compares sooner than torch can start to
 def check_shape(name: str, tensor: Tensor, *allowed: tuple[int | str, ...]) -> None:
     """Require one of the shapes, in which a string stands for any size."""
     actual = tensor.shape
+    if actual in allowed:
+        return
     for shape in allowed:
         if len(actual) == len(shape):
             for wanted, size in zip(shape, actual, strict=True):  # a generator would double the time of every check
@@ -26,6 +28,14 @@ def check_shape(name: str, tensor: Tensor, *allowed: tuple[int | str, ...]) -> N
 def check_device(name: str, tensor: Tensor, other: str, device: torch.device) -> None:
     if tensor.device != device:
         raise ValueError(f"{name} must be on the same device as {other} ({device}), got {tensor.device}")
+
+
+def check_tensor(
+    name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device, *allowed: tuple[int | str, ...]
+) -> None:
+    if tensor.dtype != dtype or tensor.device != device:
+        raise ValueError(f"{name} must be {dtype} on {device}, got {tensor.dtype} on {tensor.device}")
+    check_shape(name, tensor, *allowed)
 
 
 def check_floating(name: str, tensor: Tensor) -> None:

@@ -11,13 +11,14 @@ from avsr_torch.hmm.batch import Lengths, checked_lengths, make_trellis
 from avsr_torch.hmm.checks import as_indices, check_device, check_shape
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.kernels.interface import Trellis
+from avsr_torch.hmm.precision import widest_float
 
 
 class Carry(NamedTuple):
     """A recursion's state after a chunk. The size of the scores stays bounded however long the sequence is."""
 
     log_scores: Tensor  # [B, S]: each state's score at the latest frame, less the offset
-    log_offset: Tensor  # [B], float64
+    log_offset: Tensor  # [B], float64 where the device has it
     started: Tensor  # [B], bool: whether there has been a frame; until then `log_scores` is the initial weights
 
 
@@ -77,7 +78,7 @@ def _resume(scores: Tensor, graph: Graph, lengths: Lengths, carry: Carry | None)
     trellis = make_trellis(scores, graph, lengths)
     size = scores.shape[0]
     if carry is None:
-        log_offset = scores.new_zeros(size, dtype=torch.float64)
+        log_offset = scores.new_zeros(size, dtype=widest_float(scores.device))
         carry = Carry(trellis.log_initial.expand(size, -1), log_offset, log_offset.bool())
     for name, shape in ("log_scores", (size, graph.num_states)), ("log_offset", (size,)), ("started", (size,)):
         check_shape(f"carry.{name}", getattr(carry, name), shape)

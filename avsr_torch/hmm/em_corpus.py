@@ -9,9 +9,9 @@ from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import as_indices, as_tensor, check_range, check_shape
 from avsr_torch.hmm.model_inputs import (
     Sequences,
-    blanked,
     check_finite,
     check_label_lengths,
+    filled,
     frame_mask,
     packed,
     present,
@@ -74,7 +74,7 @@ class Corpus:
             ).flatten()
         features = self.frames[index].unflatten(0, shape)
         seen, labels = (None if x is None else x[index].unflatten(0, shape) for x in (self.seen, self.labels))
-        return Batch(members, features if seen is None else blanked(features, seen), lengths, seen, labels)
+        return Batch(members, features if seen is None else filled(features, seen), lengths, seen, labels)
 
     def _packed_labels(self, labels: Sequences) -> Tensor:
         if isinstance(labels, list | tuple):

@@ -13,6 +13,7 @@ from torch import Tensor
 from avsr_torch.hmm import gradients, ops  # noqa: F401 (gradients registers the derivatives)
 from avsr_torch.hmm.batch import Lengths, finish_totals, make_trellis
 from avsr_torch.hmm.graph import Graph
+from avsr_torch.hmm.tracking import wants_gradient
 
 
 class BestPath(NamedTuple):
@@ -36,8 +37,8 @@ def log_likelihood(scores: Tensor, graph: Graph, lengths: Lengths = None) -> Ten
     tensor([-3.])
     """
     trellis = make_trellis(scores, graph, lengths)
-    if any(_wants_gradient(x) for x in trellis[:4]):
-        log_total = ops.forward_backward(*trellis, _wants_gradient(trellis.log_arcs))[0]
+    if any(map(wants_gradient, trellis[:4])):
+        log_total = ops.forward_backward(*trellis, wants_gradient(trellis.log_arcs))[0]
     else:
         log_total = ops.forward(*trellis, False)[0]
     return finish_totals(log_total, trellis, lengths)
@@ -66,7 +67,3 @@ def arc_labels(arcs: Tensor, graph: Graph) -> Tensor:
     labels = torch.nn.functional.pad(labels, (1, 0), value=-1).expand(arcs.shape[0], -1)
     into_junction, into_state = labels.gather(1, arcs.flatten(1) + 1).view_as(arcs).unbind(2)
     return into_state.where(into_state >= 0, into_junction)
-
-
-def _wants_gradient(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()

@@ -23,7 +23,8 @@ class Graph:
     Nodes 0..S-1 are states, each of which reads one column of the scores. Nodes S..S+J-1 are junctions, which read
     nothing and never follow one another. Between two frames a path takes one arc, or two through a junction.
     Weights are logs, need not be normalised, and may be -inf. The structure and each of the weights may be shared by
-    a batch or have a leading batch dimension.
+    a batch or have a leading batch dimension. A graph holds the caller's weights, not copies, so it follows changes
+    made to them in place.
     """
 
     structure: Structure
@@ -32,12 +33,20 @@ class Graph:
     log_final: Tensor  # [S] or [B, S]
 
     def __post_init__(self) -> None:
-        batch = self.batch_size
-        for name, size in ("log_weights", "W"), ("log_initial", self.num_states), ("log_final", self.num_states):
-            weights = getattr(self, name)
+        self.check()
+
+    def check(self) -> None:
+        """Require weights that suit the structure. Every use repeats this, since a tensor can be given other data."""
+        structure, batch, device = self.structure, self.batch_size, self.device
+        num_weights = self.num_arcs if structure.weight_index is None else structure.num_weights
+        for name, weights, size in (
+            ("log_weights", self.log_weights, "W" if num_weights is None else num_weights),
+            ("log_initial", self.log_initial, structure.num_states),
+            ("log_final", self.log_final, structure.num_states),
+        ):
             check_floating(name, weights)
             check_shape(name, weights, (size,), ("B" if batch is None else batch, size))
-            check_device(name, weights, "the graph", self.device)
+            check_device(name, weights, "the graph", device)
 
     @classmethod
     def from_arcs(
@@ -80,7 +89,7 @@ class Graph:
     def from_dense(cls, log_transitions: Tensor, log_initial: Tensor, log_final: Tensor | None = None) -> "Graph":
         """Build a graph from a matrix [from, to], or one for each sequence. An entry of -inf is no arc, and is free.
 
-        The graph's `log_weights` is the flattened matrix. `with_weights` can't bring back an entry that was -inf here.
+        The graph's `log_weights` is the flattened matrix. No later weight can bring back an entry that was -inf here.
         """
         log_final = _checked_weights("log_transitions", log_transitions, log_initial, log_final)
         size = log_initial.shape[-1]
@@ -92,8 +101,10 @@ class Graph:
             entries = (log_weights > -inf).view(-1, size * size).any(0).nonzero().view(1, -1)
         weight_index = None if entries.shape[1] == size * size else entries
         source = entries // size
-        structure = Structure(source, entries - source * size, weight_index, None, None, size, 0, size, None)
-        return cls(structure, log_weights, log_initial, log_final)
+        structure = Structure(
+            source, entries - source * size, weight_index, None, None, size, 0, size, None, size * size
+        )
+        return reading_table(cls(structure, log_weights, log_initial, log_final), log_transitions)
 
     @classmethod
     def stack(cls, graphs: Sequence["Graph"]) -> "Graph":
@@ -101,23 +112,21 @@ class Graph:
         if not graphs:
             raise ValueError("stack needs at least one graph, got none")
         for number, graph in enumerate(graphs):
+            graph.check()
             check_device(f"graph {number}", graph.log_weights, "graph 0", graphs[0].device)
             if graph.batch_size is not None:
                 raise ValueError(f"stack takes single graphs, but graph {number} is a batch of {graph.batch_size}")
-        weights = (
+        log_weights, log_initial, log_final = (
             pad_sequence([getattr(graph, name) for graph in graphs], True, -inf)
             for name in ("log_weights", "log_initial", "log_final")
         )
-        return cls(Structure.stack([graph.structure for graph in graphs]), *weights)
+        structure = Structure.stack([graph.structure for graph in graphs], log_weights.shape[1])
+        return cls(structure, log_weights, log_initial, log_final)
 
     def with_weights(
         self, log_weights: Tensor | None = None, log_initial: Tensor | None = None, log_final: Tensor | None = None
     ) -> "Graph":
         """Swap weights, shared or for each sequence. Nothing is rebuilt or read, so NaN shows only in results."""
-        if log_weights is not None:
-            check_floating("log_weights", log_weights)
-            size = self.log_weights.shape[-1]
-            check_shape("log_weights", log_weights, (size,), ("B", size))
         return Graph(
             self.structure,
             self.log_weights if log_weights is None else log_weights,
@@ -181,9 +190,43 @@ class Graph:
         return f"Graph({', '.join(f'{name}={getattr(self, name)}' for name in sizes)})"
 
     def _indices(self, name: str) -> Tensor:
-        # A copy: the kernels trust the structure, so nothing may write to it.
+        # A copy, since graphs share their structure.
         indices = self.structure.spelled_out(name).clone()
         return indices[0] if self.structure.batch_size is None else indices
+
+
+def reading_table(graph: Graph, table: Tensor) -> Graph:
+    """Return `graph`, whose `log_weights` is `table.flatten(-2)`, in a form that follows the table's changes."""
+    if table.is_contiguous():  # flattening made a view
+        return graph
+    following = _TableGraph(graph.structure, graph.log_weights, graph.log_initial, graph.log_final)
+    object.__setattr__(following, "table", table)
+    return following
+
+
+class _TableGraph(Graph):
+    """Flattens its table at each use. Flattening a transposed or sliced one makes a copy, which would go stale."""
+
+    table: Tensor
+
+    @property
+    def log_weights(self) -> Tensor:
+        return self.table.flatten(-2)
+
+    @log_weights.setter
+    def log_weights(self, flat: Tensor) -> None:  # for the constructor
+        check_floating("log_weights", flat)
+        check_shape("log_weights", flat, ("W",), ("B", "W"))
+        object.__setattr__(self, "table", flat.unsqueeze(-2))
+
+    def with_weights(
+        self, log_weights: Tensor | None = None, log_initial: Tensor | None = None, log_final: Tensor | None = None
+    ) -> Graph:
+        graph = super().with_weights(log_weights, log_initial, log_final)
+        return reading_table(graph, self.table) if log_weights is None else graph
+
+    def to(self, *args: Any, **kwargs: Any) -> Graph:
+        return reading_table(super().to(*args, **kwargs), self.table.to(*args, **kwargs))
 
 
 def _checked_weights(arcs_name: str, log_arcs: Tensor, log_initial: Tensor, log_final: Tensor | None) -> Tensor:
@@ -211,14 +254,8 @@ def _checked_structure(indices: dict[str, Tensor], num_states: int, num_junction
 
     if not isinstance(num_junctions, Integral) or num_junctions < 0:
         raise ValueError(f"num_junctions must be an integer of at least 0, got {num_junctions}")
-    padding, last_node = source == -1, num_states + num_junctions - 1
-    check_range("source", source, -1, last_node)
-    check_range("target", target.masked_fill_(padding, 0), 0, last_node)
+    padding = source == -1
     target.masked_fill_(padding, -1)
-    if num_junctions and (chained := torch.minimum(source, target) >= num_states).any():
-        raise ValueError(
-            f"junctions can't follow one another, got an arc from {source[chained][0]} to {target[chained][0]}"
-        )
     if weight_index is not None:
         check_range("weight_index", weight_index.masked_fill_(padding, 0), 0, num_weights - 1)
     elif num_weights != num_arcs:
@@ -226,4 +263,6 @@ def _checked_structure(indices: dict[str, Tensor], num_states: int, num_junction
     if labels is not None:
         check_range("labels", labels.masked_fill_(padding, -1), -1)
     num_columns = num_states if columns is None else check_range("columns", columns, 0) + 1
-    return Structure(source, target, weight_index, labels, columns, num_states, num_junctions, num_columns, batch)
+    return Structure(
+        source, target, weight_index, labels, columns, num_states, num_junctions, num_columns, batch, num_weights
+    )

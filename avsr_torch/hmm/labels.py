@@ -15,6 +15,7 @@ from avsr_torch.hmm.functional import BestPath, log_likelihood, posteriors, vite
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.model_graph import LearnedGraph
 from avsr_torch.hmm.model_inputs import frame_mask
+from avsr_torch.hmm.tracking import can_inspect
 
 
 def constrain(scores: Tensor, labels: Tensor, lengths: Lengths = None) -> Tensor:
@@ -29,8 +30,8 @@ def constrain(scores: Tensor, labels: Tensor, lengths: Lengths = None) -> Tensor
     labels = as_indices("labels", labels)
     check_shape("labels", labels, scores.shape[:2])
     # On a device, where looking would wait, a label that is too large matches no column and leaves no path.
-    if labels.is_cpu and not torch.compiler.is_compiling():
-        check_range("labels", labels.where(frame_mask(labels, lengths), 0).clamp(min=0), 0, scores.shape[2] - 1)
+    if can_inspect(labels) and can_inspect(inside := frame_mask(labels, lengths)):
+        check_range("labels", labels.where(inside, 0).clamp(min=0), 0, scores.shape[2] - 1)
     labels = labels[..., None]
     return scores.where((labels == torch.arange(scores.shape[2], device=scores.device)) | (labels < 0), -inf)
 

@@ -15,8 +15,18 @@ from avsr_torch.hmm.em_report import FitReport
 from avsr_torch.hmm.graph import Graph
 from avsr_torch.hmm.labels import constrain
 from avsr_torch.hmm.model_graph import LearnedGraph
-from avsr_torch.hmm.model_inputs import Sequences, blanked, check_label_lengths, frame_mask, packed, padded, present
+from avsr_torch.hmm.model_inputs import (
+    Sequences,
+    blanked,
+    check_label_lengths,
+    filled,
+    frame_mask,
+    packed,
+    padded,
+    present,
+)
 from avsr_torch.hmm.model_parameters import log_rows
+from avsr_torch.hmm.precision import writes_in_float64
 from avsr_torch.hmm.sampling import sample_paths
 
 
@@ -62,6 +72,7 @@ class HMM(LearnedGraph):
         return self.graph().log_initial.exp()
 
     @torch.no_grad()
+    @writes_in_float64
     def assign(self, transitions: Tensor | None = None, initial: Tensor | None = None) -> None:
         """Set the probabilities [from, to] and [S]. They replace the topology: what is zero is forbidden."""
         if transitions is not None:
@@ -127,12 +138,14 @@ class HMM(LearnedGraph):
         return sample_paths(*self._prepare(features, lengths, labels), samples)
 
     @torch.no_grad()
+    @writes_in_float64
     def initialize(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> None:
         """Start the emissions from the data: by labels, an even split if no arc leads back, or else clustering."""
         self._require("initialize", "initialize")
         em_fit.initialize(self, Corpus(features, lengths, labels, self.num_states))
 
     @torch.no_grad()
+    @writes_in_float64
     def fit(
         self,
         features: Sequences,
@@ -156,7 +169,7 @@ class HMM(LearnedGraph):
         corpus = Corpus(features, lengths, labels, self.num_states)
         report = em_fit.fit(self, corpus, iterations, tolerance, starts, update_options)
         for diagnostic in report.diagnostics:
-            warnings.warn(diagnostic, stacklevel=3)
+            warnings.warn(diagnostic, stacklevel=4)
         return report
 
     def _prepare(
@@ -170,7 +183,8 @@ class HMM(LearnedGraph):
             labels = values.new_zeros(*inside.shape, *values.shape[1:]).index_put_((inside,), values)
         known = None if labels is None else as_tensor(labels)
         seen = inside & present(features)
-        return self._scores(blanked(features, seen), lengths, seen, known), self.graph(), lengths
+        features = filled(features, seen, getattr(self.emissions, "padding_value", None))
+        return self._scores(features, lengths, seen, known), self.graph(), lengths
 
     def _scores(self, features: Tensor, lengths: Lengths, seen: Tensor | None, labels: Tensor | None) -> Tensor:
         scores = self.emissions(features)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from avsr_torch.hmm.checks import as_tensor, check_shape
 from avsr_torch.hmm.graph import Graph
+from avsr_torch.hmm.tracking import Watch
 
 
 class LearnedGraph(nn.Module):
@@ -21,6 +22,7 @@ class LearnedGraph(nn.Module):
     allowed_arcs: Tensor
     allowed_starts: Tensor
     allowed_ends: Tensor
+    _built_from = Watch()
 
     def __init__(self, num_states: int) -> None:
         super().__init__()
@@ -52,6 +54,8 @@ class LearnedGraph(nn.Module):
         return self
 
     def _graph(self, log_transitions: Tensor, log_initial: Tensor, log_final: Tensor) -> Graph:
+        if self._built_from.sees_change(self.allowed_arcs):
+            self._rebuild()
         return Graph(
             self._structure,
             log_transitions.where(self.allowed_arcs, -inf).flatten(),
@@ -66,6 +70,7 @@ class LearnedGraph(nn.Module):
             return
         log_arcs = self.allowed_arcs.float().log()
         self._structure = Graph.from_dense(log_arcs, log_arcs[0]).structure
+        self._built_from = Watch(self.allowed_arcs)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import as_indices, as_tensor, check_range, check_shape
+from avsr_torch.hmm.tracking import can_inspect
 
 Sequences = Tensor | np.ndarray | Sequence[Tensor] | Sequence[np.ndarray] | Sequence[Sequence[int]]
 
@@ -42,7 +43,7 @@ def frame_mask(batch: Tensor, lengths: Lengths) -> Tensor:
         return batch.new_ones(size, frames, dtype=torch.bool)
     lengths = as_indices("lengths", lengths)
     check_shape("lengths", lengths, (size,))
-    if lengths.is_cpu and not torch.compiler.is_compiling():
+    if can_inspect(lengths):
         check_range("lengths", lengths, 0, frames)
     return torch.arange(frames, device=batch.device) < lengths.to(batch.device, non_blocking=True)[:, None]
 
@@ -55,8 +56,29 @@ def present(batch: Tensor) -> Tensor:
 
 
 def blanked(batch: Tensor, keep: Tensor) -> Tensor:
-    """Return the batch with zeros outside the frames `keep` [B, T], so that no NaN reaches a module's gradients."""
-    return batch.where(keep.view(*keep.shape, *[1] * (batch.ndim - 2)), batch.new_zeros(()))
+    """Return the batch with zeros outside the frames `keep` [B, T]."""
+    return _where(keep, batch, batch.new_zeros(()))
+
+
+def filled(batch: Tensor, keep: Tensor, value: float | None = None) -> Tensor:
+    """Return features that emissions can score throughout: `value` outside the frames `keep` [B, T], or a real frame.
+
+    Those frames' scores are dropped, but a backward pass multiplies their derivatives by zero, which gives NaN wherever
+    a frame lies outside the emissions' support. Only the data is sure to lie inside it. So each sequence repeats its
+    first kept frame, and one that has none repeats the batch's.
+    """
+    if value is not None or keep.numel() == 0:
+        return _where(keep, batch, batch.new_full((), value or 0))
+    size, frames = keep.shape
+    any_kept, first = keep.max(1)
+    first = first + frames * torch.arange(size, device=keep.device)
+    first = first.where(any_kept, keep.flatten().max(0).indices)
+    stand_ins = batch.flatten(0, 1).index_select(0, first).unsqueeze(1)
+    return _where(keep, batch, stand_ins.where(any_kept.any(), batch.new_zeros(())))
+
+
+def _where(keep: Tensor, batch: Tensor, otherwise: Tensor) -> Tensor:
+    return batch.where(keep.view(*keep.shape, *[1] * (batch.ndim - 2)), otherwise)
 
 
 def check_finite(frames: Tensor, lengths: Tensor) -> bool:

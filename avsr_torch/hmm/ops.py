@@ -4,7 +4,6 @@ They are registered without `torch.library.custom_op`, whose first call imports 
 """
 
 from collections.abc import Callable
-from math import nan
 from typing import Any
 
 import torch
@@ -12,8 +11,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from avsr_torch.hmm import kernels
-from avsr_torch.hmm.checks import check_range
+from avsr_torch.hmm.kernels import door
 from avsr_torch.hmm.kernels.interface import Trellis
+from avsr_torch.hmm.precision import widest_float
 
 _TRELLIS = (
     "Tensor scores, Tensor log_arcs, Tensor log_initial, Tensor log_final, Tensor lengths, Tensor? resumed, "
@@ -67,15 +67,24 @@ def _is_watched(arguments: tuple) -> bool:
     )
 
 
-def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., Outputs]) -> Operator:
+def _recursion(
+    name: str,
+    extra: str,
+    num_outputs: int,
+    allocate: Callable[..., Outputs],
+    check_extra: Callable[..., tuple] = lambda trellis, *flags: flags,
+    resumes: bool = False,
+) -> Operator:
     """Define the operator for the back ends' function of this name. `allocate` gives its outputs' shapes."""
 
     def run(*arguments: Tensor) -> Outputs:
-        dense = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
-        trellis, rest = _with_safe_lengths(Trellis._make(dense[:_FIELDS])), dense[_FIELDS:]
+        trellis = door.checked_trellis(Trellis._make(arguments[:_FIELDS]))
+        rest = check_extra(trellis, *arguments[_FIELDS:])
+        if trellis.resumed is not None and not resumes:
+            raise ValueError(f"{name} takes whole sequences, so resumed must be None")
         if trellis.scores.numel() == 0:
             return tuple(output.zero_() for output in allocate(trellis, *rest))
-        return getattr(kernels.backend_for(trellis.scores.device.type), name)(trellis, *rest)
+        return getattr(kernels.backend_for(trellis.scores.device), name)(trellis, *rest)
 
     def fake(*arguments: Tensor) -> Outputs:
         return allocate(Trellis._make(arguments[:_FIELDS]), *arguments[_FIELDS:])
@@ -83,23 +92,12 @@ def _recursion(name: str, extra: str, num_outputs: int, allocate: Callable[..., 
     return Operator(name, _TRELLIS + extra, num_outputs, run, fake)
 
 
-def _with_safe_lengths(trellis: Trellis) -> Trellis:
-    """Refuse bad lengths on the CPU. On a device, where reading them would wait, spoil their sequences instead."""
-    lengths, scores = trellis.lengths, trellis.scores
-    if lengths.is_cpu:
-        check_range("lengths", lengths, 0, scores.shape[1])
-        return trellis if scores.is_cpu else trellis._replace(lengths=lengths.to(scores.device, non_blocking=True))
-    bad = (lengths < 0) | (lengths > scores.shape[1])
-    log_initial = torch.where(bad[:, None], nan, trellis.log_initial)
-    return trellis._replace(lengths=lengths.masked_fill(bad, scores.shape[1]), log_initial=log_initial)
-
-
 def _per_sequence(trellis: Trellis, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
     return trellis.scores.new_empty((trellis.scores.shape[0], *shape), dtype=dtype)
 
 
 def _totals(trellis: Trellis) -> Tensor:
-    return _per_sequence(trellis, dtype=torch.float64)
+    return _per_sequence(trellis, dtype=widest_float(trellis.scores.device))
 
 
 def _per_state(trellis: Trellis, wanted: bool = True) -> Tensor:
@@ -121,17 +119,17 @@ def _pointers_and_scores(trellis: Trellis) -> Outputs:
     return backpointers, _per_sequence(trellis, num_states), _totals(trellis)
 
 
-def _backtrace(backpointers: Tensor, source: Tensor, last_states: Tensor, lengths: Tensor, num_states: int) -> Outputs:
-    if lengths.is_cpu:
-        check_range("lengths", lengths, 0, backpointers.shape[1])
+def _backtrace(*arguments: Any) -> Outputs:
+    checked = door.checked_trace(*arguments)
+    backpointers = checked[0]
     if backpointers.numel() == 0:
         return _path(backpointers)
-    lengths = lengths.to(backpointers.device, non_blocking=True).clamp(0, backpointers.shape[1])
-    backend = kernels.backend_for(backpointers.device.type)
-    return backend.backtrace(backpointers.contiguous(), source, last_states.contiguous(), lengths, num_states)
+    return kernels.backend_for(backpointers.device).backtrace(*checked)
 
 
-forward = _recursion("forward", ", bool keep", 2, lambda trellis, keep: (_totals(trellis), _per_state(trellis, keep)))
+forward = _recursion(
+    "forward", ", bool keep", 2, lambda trellis, keep: (_totals(trellis), _per_state(trellis, keep)), resumes=True
+)
 forward_backward = _recursion(
     "forward_backward",
     ", bool count",
@@ -143,9 +141,10 @@ covariances = _recursion(
     ", Tensor state_values, Tensor arc_values",
     2,
     lambda trellis, *_: (_per_state(trellis), _per_arc(trellis)),
+    door.checked_values,
 )
 viterbi = _recursion("viterbi", "", 3, lambda trellis: (_totals(trellis), *_path(trellis.scores)))
-viterbi_forward = _recursion("viterbi_forward", "", 3, _pointers_and_scores)
+viterbi_forward = _recursion("viterbi_forward", "", 3, _pointers_and_scores, resumes=True)
 backtrace = Operator(
     "backtrace",
     "Tensor backpointers, Tensor source, Tensor last_states, Tensor lengths, SymInt num_states",

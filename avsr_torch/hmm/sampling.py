@@ -6,6 +6,7 @@ from torch import Tensor
 from avsr_torch.hmm.batch import Lengths, make_trellis
 from avsr_torch.hmm.chunks import forward
 from avsr_torch.hmm.graph import Graph
+from avsr_torch.hmm.kernels.door import checked_trellis
 
 
 @torch.no_grad()
@@ -18,7 +19,7 @@ def sample_paths(scores: Tensor, graph: Graph, lengths: Lengths = None, samples:
 
     if samples < 1:
         raise ValueError(f"samples must be at least 1, got {samples}")
-    trellis = make_trellis(scores, graph, lengths)
+    trellis = checked_trellis(make_trellis(scores, graph, lengths))
     log_filtered = forward(scores, graph, lengths).log_filtered
     # Node n's incoming arcs are entries starts[n] to starts[n + 1] - 1. Padding arcs sort before them all.
     target, order = trellis.target.sort(stable=True)
@@ -26,11 +27,11 @@ def sample_paths(scores: Tensor, graph: Graph, lengths: Lengths = None, samples:
     starts = torch.searchsorted(target, nodes.repeat(len(target), 1))
     arguments = (
         log_filtered,
-        trellis.log_final.detach().double(),
-        trellis.lengths.clamp(0, scores.shape[1]),
+        trellis.log_final.detach().cpu().double(),
+        trellis.lengths,
         starts,
         trellis.source.gather(1, order),
-        trellis.log_arcs.detach().take_along_dim(order, 1).double(),
+        trellis.log_arcs.detach().take_along_dim(order, 1).cpu().double(),
         torch.rand(samples, *scores.shape[:2], 2 if graph.num_junctions else 1, dtype=torch.float64, device="cpu"),
     )
     return torch.from_numpy(walk_back(*(x.cpu().contiguous().numpy() for x in arguments))).to(scores.device)

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm import kernels
-from avsr_torch.hmm.kernels.tables import keep_tables
+from avsr_torch.hmm.kernels.arcs import Arcs, checked_arcs
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """Checked int64 tensors that nothing else writes to. The leading size G is 1 where the batch shares one."""
+    """A graph's int64 tensors. The leading size G is 1 where the batch shares one."""
 
     source: Tensor  # [G, A], -1 on padding arcs
     target: Tensor  # [G, A], -1 on padding arcs
@@ -25,13 +25,23 @@ class Structure:
     num_junctions: int
     num_columns: int  # the fewest that scores may have
     batch_size: int | None
+    num_weights: int | None = None  # how many weights `weight_index` chooses from, where there is one
 
     def __post_init__(self) -> None:
-        if not torch.compiler.is_compiling():
-            keep_tables(self.source)
-            if not self.source.is_cpu:
-                backend = kernels.backend_for(self.source.device.type)
-                backend.prepare(self.source, self.target, self.num_states, self.num_junctions)
+        if torch.compiler.is_compiling() or self.source.is_meta:
+            return
+        for name, x in vars(self).items():
+            if isinstance(x, Tensor) and x.is_inference():  # it would count no changes, and allow no backward pass
+                with torch.inference_mode(False):
+                    object.__setattr__(self, name, x.clone())
+        arcs = self.arcs()
+        if not self.source.is_cpu:
+            backend = kernels.backend_for(self.source.device)
+            backend.prepare(arcs.source, arcs.target, self.num_states, self.num_junctions)
+
+    def arcs(self) -> Arcs:
+        """The indices in the form that a kernel may be given."""
+        return checked_arcs(self.source, self.target, self.columns, self.num_states, self.num_junctions, keep=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copies go through the constructor, so that they keep their tables too.
@@ -53,7 +63,7 @@ class Structure:
         return torch.arange(size, device=self.source.device).expand(len(self.source), size)
 
     @classmethod
-    def stack(cls, parts: Sequence[Self]) -> Self:
+    def stack(cls, parts: Sequence[Self], num_weights: int) -> Self:
         """Pad shared structures to the largest. Junctions are renumbered to follow the padded states."""
         num_states = max(part.num_states for part in parts)
 
@@ -72,4 +82,5 @@ class Structure:
             max(part.num_junctions for part in parts),
             max(part.num_columns for part in parts),
             len(parts),
+            num_weights,
         )

@@ -11,7 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.hmm.checks import as_indices, check_floating, check_range, check_shape
-from avsr_torch.hmm.graph import Graph, Indices
+from avsr_torch.hmm.graph import Graph, Indices, reading_table
+from avsr_torch.hmm.precision import widest_float
 from avsr_torch.hmm.structure import Structure
 
 
@@ -31,7 +32,7 @@ def chain(columns: Indices, lengths: Lengths = None, log_steps: Tensor | None = 
     columns, lengths = _as_rows("columns", columns, lengths)
     check_shape("columns", columns, *([("B", "S"), ("S",)] if lengths is None else [("B", "S")]))
     if log_steps is None:
-        log_steps = torch.full((2,), log(0.5), dtype=torch.float64, device=columns.device)
+        log_steps = torch.full((2,), log(0.5), dtype=widest_float(columns.device), device=columns.device)
     check_floating("log_steps", log_steps)
     columns = columns.to(log_steps.device)
     check_shape("log_steps", log_steps, ("R",), ("P", "R"))
@@ -41,7 +42,7 @@ def chain(columns: Indices, lengths: Lengths = None, log_steps: Tensor | None = 
     columns = columns.where(ahead >= 0, columns[..., :1])
     check_range("columns", columns, 0, len(log_steps) - 1 if log_steps.ndim == 2 else inf)
     weight_index = steps + columns[..., None, :] * (len(steps) if log_steps.ndim == 2 else 0)
-    return Graph.from_arcs(
+    graph = Graph.from_arcs(
         states.where(steps <= ahead[..., None, :], -1).flatten(-2),
         (states + steps).flatten(),
         log_steps.flatten(),
@@ -50,6 +51,7 @@ def chain(columns: Indices, lengths: Lengths = None, log_steps: Tensor | None = 
         columns=columns,
         weight_index=weight_index.flatten(-2),
     )
+    return reading_table(graph, log_steps) if log_steps.ndim == 2 else graph
 
 
 def ctc(targets: Indices, lengths: Lengths = None, blank: int = 0) -> Graph:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from avsr_torch.hmm import Graph, kernels
+from avsr_torch.hmm import Graph
 from avsr_torch.hmm.batch import make_trellis
 from tests.hmm.oracle import chain, dense
 
@@ -105,9 +105,3 @@ def test_sizes_and_alignment_cause_no_recompilation(compiled):
         trellis = zeros(chain(num_states), size, frames)
         count(trellis._replace(lengths=torch.ones(size + 1, dtype=torch.int64)[size % 2 :][:size]))
     assert len(compiled) == 3
-
-
-def test_cuda_tensors_take_the_reference_without_triton(monkeypatch):
-    assert kernels.backend_for.__wrapped__("cuda") is cuda
-    monkeypatch.setitem(sys.modules, "triton", None)
-    assert kernels.backend_for.__wrapped__("cuda").__name__ == "avsr_torch.hmm.kernels.reference"

@@ -21,7 +21,7 @@ from torch import Tensor
 class Trellis(NamedTuple):
     """A batch of scores and its graphs: checked, contiguous, on one device, and all float32 or all float64.
 
-    B and T are at least 1.
+    `door.checked_trellis` makes sure of that. B and T are at least 1.
     """
 
     scores: Tensor  # [B, T, P]
@@ -32,7 +32,7 @@ class Trellis(NamedTuple):
     resumed: Tensor | None  # [B] bool: `log_initial` scores the frame before the first, so a transition comes first
     source: Tensor  # [G, A] int64 nodes, -1 on padding arcs
     target: Tensor  # [G, A] int64 nodes, -1 on padding arcs; G is that of `source`
-    columns: Tensor | None  # [G, S] int64, in 0..P-1; None where state s reads column s
+    columns: Tensor | None  # [G, S] int64, in 0..P-1, with G as above; None where state s reads column s
     num_junctions: int
 
 

@@ -8,12 +8,12 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 Table = TypeVar("Table")
 
-# Custom ops take only tensors, so a structure's tables are found through its `source` tensor and die with it.
+# The tables are found through the arcs' `source` tensor, and die with it.
 _tables = WeakTensorKeyDictionary()
 
 
 def keep_tables(source: Tensor) -> None:
-    """Promise that the structure that owns `source` never changes, which lets `cached` keep its tables."""
+    """Promise that the arcs that `source` belongs to never change, which lets `cached` keep their tables."""
     _tables[source] = {}
 
 
