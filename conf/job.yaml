@@ -4,12 +4,14 @@ defaults:
   - _self_
 
 data:
+  layout: null # speaker/word, word/speaker or word: what a corpus's folders name, where their names don't settle it
   speaker: null # use only this speaker's rows of the manifests
   words: null # with alignments, these words are cut out of the sentences, and each is a clip
   alignments: null # a folder of GRID's .align files
   noise: null # a recording of noise, for the conditions that need one
   workers: null # processes that decode clips; null for one per core
 cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache folder
+cache_limit_gb: null # past this size, old features are evicted; null for $AVSR_CACHE_LIMIT_GB, or else 20
 classes: [] # your own components that a model to be loaded has, such as my_rules.Gate
 seed: 0
 conditions: {} # to test under, beside clean clips

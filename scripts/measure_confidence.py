@@ -13,7 +13,7 @@ import jiwer
 import numpy as np
 
 from avsr_torch import Recognizer
-from avsr_torch.data.cache import FeatureCache, default_directory
+from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
 from avsr_torch.data.corruption import Blur, Bursts, FileNoise, WhiteNoise
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.evaluation.testing import Tester
@@ -61,7 +61,7 @@ def main(directory: str, manifest: str, noise: str, *fusions: str) -> None:
         "blur 5 px": (Blur(5),),
     }
     with tempfile.TemporaryDirectory() as folder:
-        tester = Tester(model, names, Runner(Path(folder)), FeatureCache(default_directory()))
+        tester = Tester(model, names, Runner(Path(folder)), FeatureCache(default_directory(), size_limit()))
         readers = {name: partial(_read, model, name) for name in names}
         versions = dict(zip(conditions, tester.read(utterances, list(conditions.values())), strict=True))
         found = {title: tester.recognise(title, examples, {}, readers) for title, examples in versions.items()}

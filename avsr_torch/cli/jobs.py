@@ -9,7 +9,7 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 
 from avsr_torch.cli.imports import locate
-from avsr_torch.data.cache import FeatureCache, default_directory
+from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
 from avsr_torch.errors import InputError
 from avsr_torch.language import GrammarError
 
@@ -70,7 +70,8 @@ def classes(config: DictConfig) -> list[Any]:
 
 
 def feature_cache(config: DictConfig) -> FeatureCache:
-    return FeatureCache(default_directory() if config.cache_dir is None else str(config.cache_dir))
+    directory = default_directory() if config.cache_dir is None else str(config.cache_dir)
+    return FeatureCache(directory, size_limit(config.get("cache_limit_gb")))
 
 
 def keep_config(config: DictConfig, path: Path) -> None:

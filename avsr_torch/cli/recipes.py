@@ -38,7 +38,7 @@ _PROBED = 20
 # The names of fusions and of streams that training adds.
 _RESERVED = ("concat", "guide", "mmi_audio", "mmi_video", *LATER_FUSIONS)
 # Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
-_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "trainer", "data", "grammar", "protocol"}
+_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "cache_limit_gb", "trainer", "data", "grammar", "protocol"}
 _BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
 
 
@@ -90,7 +90,7 @@ def fit(config: DictConfig, fold: Fold, directory: Path) -> Trained:
     recipe = build_recipe(config, fold.train)
     (digest,) = training_digests(config, recipe, [fold])
     runner = make_runner(config, directory, digest)
-    log.info("Streams: %s", ", ".join(recipe.streams))
+    log.info("Streams: %s. Device: %s", ", ".join(recipe.streams), runner.accelerator)
     trained = recipe.train(fold.train, fold.dev or None, runner, jobs.feature_cache(config), config.data.workers)
     skipped = [*fold.skipped, *trained.skipped]
     summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": skipped, "digest": digest}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import time
 import uuid
@@ -17,11 +18,13 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from avsr_torch.data.cache_limit import SizeLimit
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 
 _CHECKSUM = "__checksum__"
 _ABANDONED_AFTER = 24 * 3600  # seconds
+_DEFAULT_LIMIT_GB = 20
 
 
 class CacheError(OSError):
@@ -33,6 +36,21 @@ def default_directory() -> Path:
     if chosen := os.environ.get("AVSR_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "avsr-torch"
+
+
+def size_limit(gigabytes: Any = None) -> float:
+    """In bytes: the setting `cache_limit_gb`, or else `$AVSR_CACHE_LIMIT_GB`, or else the default."""
+    name = "cache_limit_gb"
+    if gigabytes is None:
+        name = "AVSR_CACHE_LIMIT_GB"
+        gigabytes = os.environ.get(name) or _DEFAULT_LIMIT_GB
+    try:
+        limit = float(str(gigabytes)) * 1e9
+    except ValueError:
+        limit = math.nan
+    if not limit > 0:
+        raise InputError(f"{name} must be a number of gigabytes above 0, or inf for no limit, got {gigabytes!r}")
+    return limit
 
 
 def file_digest(path: str | Path) -> str:
@@ -59,10 +77,16 @@ def content_digest(clip: Clip) -> str:
 
 
 class FeatureCache:
-    """A folder of safetensors files that any number of jobs may share. Deleting any of it is safe."""
+    """A folder of safetensors files that any number of jobs may share. Deleting any of it is safe.
 
-    def __init__(self, directory: str | Path) -> None:
+    Args:
+        limit: in bytes. To keep to it, old entries are evicted, but none that was fetched through a cache with a
+            limit, in any process, while that object lives. None is for a folder of the caller's own, which it removes.
+    """
+
+    def __init__(self, directory: str | Path, limit: float | None = None) -> None:
         self.directory = Path(directory).expanduser().absolute()
+        self._limit = None if limit is None else SizeLimit(self.directory, limit)
 
     def fetch(self, clip: Clip, settings: Any, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         """What `compute` returns, on the CPU. It is called only if no sound entry has this content and these settings.
@@ -72,6 +96,8 @@ class FeatureCache:
         content = content_digest(clip)
         key = _digest([content, settings])
         entry = self.directory / key[:2] / f"{key}.safetensors"
+        if self._limit:
+            self._limit.use(entry)
         tensors = _read(entry)
         if tensors is None:
             # Copies, because safetensors refuses views and tensors that share memory.
@@ -100,6 +126,8 @@ class FeatureCache:
         finally:
             with suppress(OSError):
                 partial.unlink()
+        if self._limit:
+            self._limit.add(len(data))
 
 
 def _read(entry: Path) -> dict[str, Tensor] | None:

@@ -17,7 +17,7 @@ from avsr_torch.training.checkpoints import writing
 log = logging.getLogger(__name__)
 
 RECORD, _LOCKS = "job.json", ".locks"
-BESIDE_RESULTS = ("output_dir", "overwrite", "cache_dir")  # settings that change no result
+BESIDE_RESULTS = ("output_dir", "overwrite", "cache_dir", "cache_limit_gb")  # settings that change no result
 
 
 @dataclass(frozen=True)
