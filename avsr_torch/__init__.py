@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from avsr_torch.errors import explaining_imports
+
 if TYPE_CHECKING:
     from avsr_torch.hmm import HMM, Graph
     from avsr_torch.recognition import Recognizer
@@ -16,4 +18,5 @@ _HOMES = {"Graph": "avsr_torch.hmm", "HMM": "avsr_torch.hmm", "Recognizer": "avs
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with explaining_imports():
+        return getattr(import_module(_HOMES[name]), name)

@@ -13,7 +13,7 @@ from typing import Any
 
 from avsr_torch.cli.arguments import make_parser
 from avsr_torch.cli.settings import describe_settings
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, InstallError, explaining_imports
 
 _HYDRA_COMMANDS = {"train": "data.train=clips/ output_dir=run", "evaluate": "model_dir=run/model data.test=clips/"}
 
@@ -24,10 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("avsr_torch").setLevel(logging.INFO)
     try:
-        if argv is None:  # a caller's process is not ours to set up
-            _set_up_process(f"avsr_torch.cli.{name}")
-        return import_module(f"avsr_torch.cli.{name}").run(**arguments)
-    except InputError as error:
+        with explaining_imports():
+            if argv is None:  # a caller's process is not ours to set up
+                _set_up_process(f"avsr_torch.cli.{name}")
+            return import_module(f"avsr_torch.cli.{name}").run(**arguments)
+    except (InputError, InstallError) as error:
         print(f"avsr {name}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

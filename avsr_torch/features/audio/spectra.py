@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torchaudio.functional import preemphasis, spectrogram
 
+from avsr_torch.features.dsp import preemphasis, spectrogram
 from avsr_torch.features.signal import FRAME_RATE
 
 BANDWIDTH = 0.95  # of the Nyquist frequency; above it, resamplers and codecs differ
