@@ -20,6 +20,7 @@ _TRELLIS = (
     "Tensor source, Tensor target, Tensor? columns, SymInt num_junctions"
 )
 _FIELDS = len(Trellis._fields)
+_SHAREABLE = {"log_arcs", "log_initial", "log_final", "source", "target", "columns"}  # one row may serve the batch
 
 Outputs = tuple[Tensor, ...]
 
@@ -34,6 +35,8 @@ class Operator:
         torch.library.impl(qualified, "default", run)
         torch.library.register_fake(qualified, allocate)
         self.registered = getattr(torch.ops.avsr_torch, name).default
+        torch.library.register_vmap(qualified, self._run_mapped)
+        self._names = [argument.split()[-1] for argument in arguments.split(",")]
         self._run = self._run_recorded = run
 
     def differentiate(self, save: Callable, backward: Callable) -> None:
@@ -53,6 +56,23 @@ class Operator:
         if _is_watched(arguments):
             return self.registered(*arguments)
         return (self._run_recorded if torch.is_grad_enabled() else self._run)(*arguments)
+
+    def _run_mapped(self, info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Outputs, tuple[int, ...]]:
+        """Under `vmap`, run V batches of B sequences as one batch of V x B."""
+
+        def stacked(tensor: Tensor, axis: int | None) -> Tensor:
+            return tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+        sizes = stacked(arguments[0], axes[0]).shape[:2]
+
+        def folded(name: str, argument: Any, axis: int | None) -> Any:
+            if not isinstance(argument, Tensor) or (name in _SHAREABLE and axis is None and len(argument) == 1):
+                return argument
+            rows = stacked(argument, axis)
+            return (rows.expand(*sizes, -1) if name in _SHAREABLE else rows).flatten(0, 1)
+
+        outputs = self.registered(*map(folded, self._names, arguments, axes))
+        return tuple(output.unflatten(0, sizes) for output in outputs), (0,) * len(outputs)
 
 
 def _is_watched(arguments: tuple) -> bool:
