@@ -14,6 +14,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 from avsr_torch import Recognizer
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording
+from avsr_torch.data.synthetic import FACE
 from avsr_torch.evaluation.results import read_json
 from avsr_torch.features import lips
 from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
@@ -83,7 +84,7 @@ def test_the_pretended_gpu_refuses_what_cuda_does():
 
 def test_every_fusion_follows_the_device_and_comes_back(model, utterance, gpu, tmp_path):
     expected = {name: words_of(model.transcribe(utterance.clip, name)) for name in model.fusions}
-    assert all(expected.values())
+    assert all(expected.values()) and "async" in expected  # the product HMM
     moved = copy.deepcopy(model).to(gpu)  # with the networks that it has expanded on the CPU
     assert {tensor.device for tensor in (*moved.parameters(), *moved.buffers())} == {gpu}
     for name, words in expected.items():
@@ -116,10 +117,18 @@ def test_the_sounds_measures_follow_the_device(utterance, gpu):
         assert_measures_alike(SoundSource({"only": measure}), utterance.clip, gpu)
 
 
+def lip_source(locator):
+    measures = {kind.__name__: kind() for kind in (lips.Pixels, lips.LipGeometry, lips.LipShape, lips.LipProfiles)}
+    return lips.LipSource(lips.MouthTracker(locator), measures, lips.LipContours())
+
+
+def test_the_lip_pipeline_follows_the_device_on_a_drawn_face(utterance, gpu):
+    assert_measures_alike(lip_source(lips.FixedFace(**FACE)), utterance.clip, gpu)
+
+
 def test_the_lip_pipeline_follows_the_device(real_data, gpu, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(real_data / "torch_home"))
-    measures = {kind.__name__: kind() for kind in (lips.Pixels, lips.LipGeometry, lips.LipShape, lips.LipProfiles)}
-    source = lips.LipSource(lips.MouthTracker(lips.FaceDetector()), measures, lips.LipContours())
+    source = lip_source(lips.FaceDetector())
     source.prepare()
     assert_measures_alike(source, next(real_data.glob("grid/s1/lrarzn.*")), gpu)  # its first frames have no face
 
