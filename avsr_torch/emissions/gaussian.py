@@ -35,6 +35,7 @@ class GaussianMixture(nn.Module):
     """
 
     origin: Tensor
+    padding_value = 0.0  # inside the support, and quicker for an `HMM` to fill in than a real frame
 
     def __init__(self, num_states: int, dim: int, mixtures: int = 1, covariance: str = "diagonal") -> None:
         super().__init__()
@@ -135,7 +136,7 @@ class GaussianMixture(nn.Module):
 
     @torch.no_grad()
     @writes_in_float64
-    def update(self, statistics: Mapping[str, Tensor], variance_floor: float = 1e-6, prior_count: float = 0.0) -> None:
+    def update(self, statistics: Mapping[str, Tensor], variance_floor: float = 1e-6, prior_count: float = 0.0) -> int:
         """The M-step. A state or component that no frame visited keeps its mean and covariance.
 
         Args:
@@ -144,6 +145,9 @@ class GaussianMixture(nn.Module):
                 prevents collapse; 0.01 or more suits speech.
             prior_count: Each covariance is estimated as if this many more frames had shown the pooled variance within
                 components, which steadies states that have few frames.
+
+        Returns:
+            How many variances were raised to the floor. A full covariance has one for each of its principal axes.
         """
         if variance_floor <= 0 or prior_count < 0:
             raise ValueError(f"expected variance_floor > 0 and prior_count >= 0, got {variance_floor}, {prior_count}")
@@ -154,7 +158,7 @@ class GaussianMixture(nn.Module):
         squares = shaped("statistics['squares']", statistics["squares"], like)
         seen = counts > _STARVED_COUNT
         if not seen.any():
-            return
+            return 0
         total = counts.sum()
         power = (squares.diagonal(dim1=2, dim2=3) if full else squares).sum((0, 1)) / total
         overall = power - (sums.sum((0, 1)) / total).square()
@@ -166,15 +170,18 @@ class GaussianMixture(nn.Module):
         if full:
             scatter = squares[seen] - sums[seen][:, :, None] * means[:, None]
             pooled = scatter.sum(0).diagonal().diag() / total
-            covariances = _floor_matrices((scatter + prior_count * pooled) / (count[..., None] + prior_count), floor)
+            covariances = (scatter + prior_count * pooled) / (count[..., None] + prior_count)
+            covariances, floored = _floor_matrices(covariances, floor)
         else:
             scatter = squares[seen] - sums[seen] * means
-            covariances = ((scatter + prior_count * scatter.sum(0) / total) / (count + prior_count)).maximum(floor)
+            covariances = (scatter + prior_count * scatter.sum(0) / total) / (count + prior_count)
+            covariances, floored = covariances.maximum(floor), (covariances < floor).sum()
         self._set_covariances(covariances, seen)
         self.means[seen] = (means + self.origin).to(self.means.dtype)
         visited = seen.any(1)
         weights = counts[visited] / counts[visited].sum(1, keepdim=True)
         self.logits[visited] = weights.clamp(min=_WEIGHT_FLOOR).log().to(self.logits.dtype)
+        return int(floored)
 
     @torch.no_grad()
     def split(self, mixtures: int) -> "GaussianMixture":
@@ -313,10 +320,10 @@ def _float32_products_are_exact() -> bool:
     return torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
 
 
-def _floor_matrices(covariances: Tensor, floor: Tensor) -> Tensor:
-    """The likeliest covariances [N, D, D] that are no narrower than diag(floor) in any direction."""
+def _floor_matrices(covariances: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """The likeliest covariances [N, D, D] that are nowhere narrower than diag(floor), and how many axes were."""
     narrow = torch.linalg.cholesky_ex(covariances - floor.diag()).info != 0
     scale = floor.sqrt().outer(floor.sqrt())
     values, vectors = torch.linalg.eigh(covariances[narrow] / scale)
     covariances[narrow] = (vectors * values.clamp(min=1)[:, None]) @ vectors.mT * scale
-    return covariances
+    return covariances, (values < 1).sum()

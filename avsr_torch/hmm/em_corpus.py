@@ -16,6 +16,7 @@ from avsr_torch.hmm.model_inputs import (
     packed,
     present,
 )
+from avsr_torch.hmm.model_layout import check_has_transitions, check_not_a_column
 
 _BATCH_CELLS = 2**22  # frames x states
 
@@ -32,12 +33,15 @@ class Corpus:
     """Checked training sequences, held without padding."""
 
     def __init__(self, features: Sequences, lengths: Lengths, labels: Sequences | None, num_states: int) -> None:
+        check_not_a_column(features, lengths)
         frames, self.lengths = packed("features", features, lengths)
         self.frames, self.num_states = frames.detach(), num_states
         self.seen = present(self.frames[None])[0] if check_finite(self.frames, self.lengths) else None
         self.num_frames = len(frames) if self.seen is None else int(self.seen.sum())
         if self.num_frames == 0:
             raise ValueError("features must hold at least one frame that is not missing, got none")
+        if lengths is None:
+            check_has_transitions(frames, self.lengths)
         self.labels = None if labels is None else self._packed_labels(labels)
 
     def batches(self) -> list[Batch]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from torch import Tensor
 
 
@@ -11,9 +12,10 @@ class FitReport:
     """Print it for a summary."""
 
     log_likelihoods: list[float]  # in nats a frame, before each update
-    converged: bool  # whether the last gain was below the tolerance
+    converged: bool  # whether the last three updates together gained less than the tolerance
     skipped: list[int]  # the sequences that had no path
     diagnostics: list[str]
+    floored: int = 0  # how many variances the last update raised to their floor
 
     def __str__(self) -> str:
         history = self.log_likelihoods
@@ -21,6 +23,8 @@ class FitReport:
         summary = f"EM {outcome} after {len(history)} iterations: {history[0]:.4f} -> {history[-1]:.4f} nats a frame"
         if not self.converged and len(history) > 1:
             summary += f". The last gained {history[-1] - history[-2]:.2g}; call fit again to go on"
+        if self.floored:
+            summary += f"\n{self.floored} {'variance was' if self.floored == 1 else 'variances were'} floored."
         return "\n".join([summary, *self.diagnostics])
 
 
@@ -50,6 +54,24 @@ def diagnose(
     if traps := (could_leave & (frames >= 2.5) & (arc_counts.sum(1) - stays < 0.01)).nonzero().flatten().tolist():
         found.append(f"{_named('state', traps)} never left in this data, so the model all but forbids leaving.")
     return found
+
+
+def diagnose_equal_states(scores: Tensor) -> list[str]:
+    """Name each group of states that give all frames the same `scores` [N, S]."""
+    sums, order = scores.nan_to_num(neginf=0).sum(0).sort()
+    groups = [[int(order[0])]]
+    # Equal states have equal sums, so only neighbours in that order need comparing frame by frame.
+    for state, near in zip(order[1:].tolist(), sums[1:].isclose(sums[:-1], 1e-4, 1e-4).tolist(), strict=True):
+        if near and torch.allclose(scores[:, state], scores[:, groups[-1][-1]], 1e-4, 1e-4):
+            groups[-1].append(state)
+        else:
+            groups.append([state])
+    return [
+        f"{_named('state', sorted(group))} not told apart: they score every frame alike. EM cannot separate states "
+        "that start equal, so give each different parameters, or give the emissions an `initialize` that does."
+        for group in groups
+        if len(group) > 1
+    ]
 
 
 def _named(noun: str, numbers: list[int]) -> str:

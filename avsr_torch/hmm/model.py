@@ -25,6 +25,7 @@ from avsr_torch.hmm.model_inputs import (
     padded,
     present,
 )
+from avsr_torch.hmm.model_layout import check_not_a_column
 from avsr_torch.hmm.model_parameters import log_rows
 from avsr_torch.hmm.precision import writes_in_float64
 from avsr_torch.hmm.sampling import sample_paths
@@ -91,7 +92,8 @@ class HMM(LearnedGraph):
 
     def scores(self, features: Sequences, lengths: Lengths = None) -> Tensor:
         """The emissions' scores [B, T, S], zero on missing frames: what the functions and streaming classes take."""
-        return self._prepare(features, lengths, None)[0]
+        # A stream's chunk may well be one frame long, and no score depends on the layout.
+        return self._prepare(features, lengths, None, any_layout=True)[0]
 
     def forward(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> Tensor:
         """log p(features, known labels) [B]."""
@@ -99,6 +101,7 @@ class HMM(LearnedGraph):
 
     def loss(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> Tensor:
         """The negative log-likelihood a frame, for an optimiser."""
+        check_not_a_column(features, lengths)
         features, lengths = padded("features", features, lengths)
         frames = (frame_mask(features, lengths) & present(features)).sum().clamp(min=1)
         return -self(features, lengths, labels).sum() / frames
@@ -152,16 +155,17 @@ class HMM(LearnedGraph):
         lengths: Lengths = None,
         labels: Sequences | None = None,
         *,
-        iterations: int = 100,
-        tolerance: float = 1e-4,
+        iterations: int = 500,
+        tolerance: float = 1e-6,
         starts: int = 4,
         **update_options: float,
     ) -> FitReport:
-        """Run EM until an iteration gains less than `tolerance` nats a frame. Diagnostics are also issued as warnings.
+        """Run EM, with momentum, until three iterations together gain less than `tolerance` nats a frame.
 
         Emissions whose parameters are still all zero are initialised `starts` times, and EM goes on from the start that
-        is likeliest after a few iterations. Any others are continued from. `update_options`, such as `variance_floor`,
-        go to the emissions' `update`.
+        is likeliest after a few iterations. Half as many further trials look for a better optimum near the one found.
+        Any other emissions are continued from. `update_options`, such as `variance_floor`, go to the emissions'
+        `update`. The report's diagnostics are also issued as warnings.
         """
         self._require("fit", "statistics", "update")
         if iterations < 1 or starts < 1:
@@ -173,8 +177,10 @@ class HMM(LearnedGraph):
         return report
 
     def _prepare(
-        self, features: Sequences, lengths: Lengths, labels: Sequences | None
+        self, features: Sequences, lengths: Lengths, labels: Sequences | None, any_layout: bool = False
     ) -> tuple[Tensor, Graph, Lengths]:
+        if not any_layout:
+            check_not_a_column(features, lengths)
         features, lengths = padded("features", features, lengths)
         inside = frame_mask(features, lengths)
         if isinstance(labels, list | tuple):
@@ -183,10 +189,11 @@ class HMM(LearnedGraph):
             labels = values.new_zeros(*inside.shape, *values.shape[1:]).index_put_((inside,), values)
         known = None if labels is None else as_tensor(labels)
         seen = inside & present(features)
-        features = filled(features, seen, getattr(self.emissions, "padding_value", None))
         return self._scores(features, lengths, seen, known), self.graph(), lengths
 
     def _scores(self, features: Tensor, lengths: Lengths, seen: Tensor | None, labels: Tensor | None) -> Tensor:
+        if seen is not None:
+            features = filled(features, seen, getattr(self.emissions, "padding_value", None))
         scores = self.emissions(features)
         check_shape("the emissions' scores", scores, (*features.shape[:2], self.num_states))
         scores = scores if seen is None else blanked(scores, seen)

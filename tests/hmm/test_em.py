@@ -208,6 +208,16 @@ def test_the_report_says_when_the_likelihood_falls_or_em_is_cut_short():
     assert "call fit again" in str(report)
 
 
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_the_report_counts_the_variances_that_were_floored(covariance):
+    features, truth = regimes()
+    assert "floored" not in str(HMM(GaussianMixture(3, 3, covariance=covariance)).fit(features, labels=truth))
+    features[..., 0][truth < 2] = 1
+    report = HMM(GaussianMixture(3, 3, covariance=covariance)).fit(features, labels=truth)
+    assert report.floored == 2
+    assert "2 variances were floored" in str(report)
+
+
 def test_fit_gives_the_same_model_under_inference_mode():
     features, _ = regimes()
     model = HMM(GaussianMixture(3, 3))
