@@ -2,6 +2,7 @@
 
 Scores take vector lanes across a tile of 64 frames, and subtract the mean before squaring, so nothing cancels.
 Statistics visit only the frames that occupy each state, with lanes across dimensions and sums in float64.
+Nothing here checks bounds: `GaussianMixture` checks its arguments and its own parameters at every call.
 """
 
 from math import prod

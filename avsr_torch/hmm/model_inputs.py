@@ -68,7 +68,7 @@ def filled(batch: Tensor, keep: Tensor, value: float | None = None) -> Tensor:
     first kept frame, and one that has none repeats the batch's.
     """
     if value is not None or keep.numel() == 0:
-        return _where(keep, batch, batch.new_full((), value or 0))
+        return _where(keep, batch, batch.new_full((), 0 if value is None else value))
     size, frames = keep.shape
     any_kept, first = keep.max(1)
     first = first + frames * torch.arange(size, device=keep.device)
