@@ -19,6 +19,8 @@ class Categorical(nn.Module):
     torch.Size([4, 100, 2])
     """
 
+    padding_value = 0  # a valid symbol, and quicker for an `HMM` to fill in than a real frame
+
     def __init__(self, num_states: int, num_symbols: int) -> None:
         super().__init__()
         self.num_states, self.num_symbols = checked_sizes(num_states=num_states, num_symbols=num_symbols)
