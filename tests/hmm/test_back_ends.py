@@ -13,8 +13,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from avsr_torch import HMM, hmm
 from avsr_torch.emissions import Categorical, GaussianMixture
+from avsr_torch.fusion import ProductHMM
 from avsr_torch.hmm import kernels, precision, topologies
 from avsr_torch.hmm.kernels import reference
+from avsr_torch.language import WordModels
 from tests.hmm.oracle import random_graph
 from tests.pretend_gpu import DEVICE, PretendGpu
 
@@ -166,6 +168,18 @@ def test_models_need_no_float64(emissions, monkeypatch):
             statistics = model.emissions.statistics(x, model.posteriors(x))
         model.emissions.update(statistics)
         return model.loss(x, [30, 20]), statistics, model.sample(5), model.state_dict()
+
+    assert_same_without_float64(program, monkeypatch)
+
+
+def test_a_product_learns_and_prunes_without_float64(monkeypatch):
+    def program(device):
+        models = {"audio": WordModels({"yes": 6}, 0), "video": WordModels({"yes": 3}, 0)}
+        product = ProductHMM(models, {"audio": 0.7, "video": 0.3}).to(device)
+        counts = torch.rand(len(product.coupling), dtype=torch.float64) ** 8
+        product.update(counts)
+        product.prune(counts)
+        return product.coupling, product.columns
 
     assert_same_without_float64(program, monkeypatch)
 
