@@ -4,6 +4,8 @@ A user's code is read twice: in its files, and as it is loaded. A notebook has n
 after its import no longer says what runs.
 """
 
+import copyreg
+import dis
 import hashlib
 import sys
 import uuid
@@ -110,7 +112,8 @@ class _Reader:
         if hasattr(value, "__wrapped__"):  # a static method, or a function under a decorator such as `cache`
             return [type(value), value.__wrapped__]
         # What pickle would save. Containers give their items as iterators.
-        saved = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        saved = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(saved, str):  # the name of a function that is written in C
             return [getattr(value, "__module__", None), saved]
         return [list(part) if isinstance(part, Iterator) else part for part in saved]
@@ -121,7 +124,8 @@ class _Reader:
             # A library's decorator holds the user's function in its closure.
             held = [self._contents(cell) for cell in function.__closure__ or ()]
             return [namespace["__name__"], code.co_qualname, [each for each in held if isinstance(each, FunctionType)]]
-        names = sorted({name for block in code_blocks(code) for name in block.co_names})
+        steps = [step for block in code_blocks(code) for step in dis.get_instructions(block)]
+        names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
         imports = list(imported_by(code, namespace.get("__package__")))
         self.modules.update(imports)
         return [

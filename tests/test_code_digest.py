@@ -73,14 +73,15 @@ class Hum(nn.Module):
 }
 
 CELL = """
-import functools, numpy, torch
+import functools, numpy, re, torch
 from avsr_torch.features.audio import MFCC
 
 GAIN, WEIGHTS, WORDS, INNER = 101, numpy.array([102.0]), {"a", "b", "c", "d"}, MFCC(depth=103)
+PATTERN, view = re.compile("a"), memoryview(b"")  # the second is unreadable, and shares only a method's name
 
 @functools.cache
 def helper(factor=104):
-    return factor * GAIN
+    return factor * GAIN * bool(PATTERN)
 
 class Base(torch.nn.Module):
     rate, dim, factor = 8000, 1, 105
@@ -210,9 +211,8 @@ def test_an_edited_cell_of_a_notebook_gives_new_features(clip, place, monkeypatc
 
 
 def test_a_notebook_that_uses_an_unreadable_object_is_never_served(clip, monkeypatch):
-    cell = CELL.replace("factor * GAIN", "factor * VIEW[0]") + "VIEW = memoryview(bytes([{0}]))"
-    cell = cell.replace('{"a", "b", "c", "d"}', "'a'")
-    first, second = (served(clip, run_cell(cell.format(value), monkeypatch)) for value in (1, 2))
+    cell = CELL.replace("factor * GAIN", "factor * VIEW[0]") + "VIEW = memoryview(bytes([%d]))"
+    first, second = (served(clip, run_cell(cell % value, monkeypatch)) for value in (1, 2))
     assert torch.equal(2 * first, second)
 
 
