@@ -84,6 +84,6 @@ def test_other_errors_are_not_blamed_on_the_install():
 
 def test_every_dependency_has_a_lowest_version_to_test():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    assert {"av==17.1", "kornia==0.8.3", "hydra-submitit-launcher==1.2"} < set(lowest_versions(project))
+    assert {"av==18.1.1", "kornia==0.8.3", "hydra-submitit-launcher==1.2"} < set(lowest_versions(project))
     with pytest.raises(SystemExit, match="'rich<20' has no lower bound"):
         lowest_versions(project | {"dependencies": ["rich<20"]})
