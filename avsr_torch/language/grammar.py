@@ -10,14 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from avsr_torch.language.grammar_files import JSGF_SUFFIXES, read_grammar_text
 from avsr_torch.language.grammar_network import END, MAX_ARCS, START, STOP, GrammarError, WordNetwork
 from avsr_torch.language.jsgf import expand_jsgf
-from avsr_torch.language.jsgf_syntax import declared_encoding, looks_like_jsgf
+from avsr_torch.language.jsgf_syntax import looks_like_jsgf
 from avsr_torch.language.text import split_words
 
 __all__ = ["Grammar", "GrammarError", "WordArc"]
-
-MAX_FILE_BYTES = 1_000_000
 
 
 class WordArc(NamedTuple):
@@ -82,18 +81,18 @@ class Grammar:
 
     @classmethod
     def read(cls, path: str | Path) -> Grammar:
-        """Read JSGF, or a list with a word or phrase on each line."""
+        """Read JSGF with the files that it imports, or a list with a word or phrase on each line."""
         path = Path(path)
-        text = _read_text(path)
+        text = read_grammar_text(path)
         if not text.strip():
             raise GrammarError(f"{path}: the file is empty")
-        if path.suffix.lower() in (".jsgf", ".gram") or looks_like_jsgf(text):
-            return cls.from_jsgf(text, str(path))
+        if path.suffix.lower() in JSGF_SUFFIXES or looks_like_jsgf(text):
+            return cls._from_network(expand_jsgf(text, str(path), path))
         phrases = []
         for number, line in enumerate(text.splitlines(), start=1):
             if line.lstrip().startswith("#"):
                 continue
-            if "|" in line or "\0" in line:
+            if "|" in line:
                 raise GrammarError(f"{path}, line {number}: expected one word or phrase, got {line[:40]!r}")
             phrases.append(split_words(line))
         return cls.from_phrases(filter(None, phrases), str(path))
@@ -169,22 +168,6 @@ class Grammar:
         if self._may_end(nodes):
             options.append("the end")
         return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise GrammarError(f"{path}: can't read the grammar: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise GrammarError(f"{path}: the grammar is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-    encoding = declared_encoding(data)
-    try:
-        return data.decode(encoding or "utf-8-sig")
-    except (UnicodeError, LookupError) as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise GrammarError(f"{path}, line {line}: can't be read as {encoding or 'UTF-8'} text: use UTF-8") from None
 
 
 def _checked_words(words: Iterable[str]) -> tuple[str, ...]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from avsr_torch.language.grammar_network import MAX_ARCS, GrammarError
@@ -39,7 +41,6 @@ _TAG: /\{(?:[^}\\]|\\.)*\}/s
 %ignore /\/\/[^\n]*/
 %ignore /\/\*.*?\*\//s
 """
-_HEADER = re.compile(rb"#JSGF[ \t]+[^\s;]+[ \t]+([\w.:-]+)", re.IGNORECASE)
 _NUMBER = re.compile(r"\s*(\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?\s*")  # Java's form
 
 
@@ -48,19 +49,13 @@ def looks_like_jsgf(text: str) -> bool:
     return re.search(r"#JSGF|<[^<>\s]+>\s*=", text, re.IGNORECASE) is not None
 
 
-def declared_encoding(data: bytes) -> str | None:
-    """The character encoding that a JSGF header names."""
-    match = _HEADER.match(data)
-    return match[1].decode() if match else None
-
-
 class Words(NamedTuple):
     words: tuple[str, ...]
 
 
 class Reference(NamedTuple):
     rule: str
-    line: int
+    origin: str
 
 
 class Series(NamedTuple):
@@ -81,45 +76,54 @@ Expression = Words | Reference | Series | Choice | Repeat
 _NOTHING = Words(())
 _SPECIAL_RULES: dict[str, Expression] = {"<NULL>": _NOTHING, "<VOID>": Choice([])}
 
+_Resolver = Callable[[str, str], Reference]  # from a rule's name as it is written, and its origin
+
 
 class Rules:
-    """A grammar's rules, in which every reference is to a defined rule.
+    """One grammar's statements. Rules are named in angle brackets, and an origin is such as "home.jsgf, line 3".
 
     Attributes:
-        bodies: each rule's expression, by its name in angle brackets.
-        public: references to the public rules.
+        imports: the name in each import statement, with its origin.
+        public: the origin of each public rule.
     """
 
-    def __init__(self, text: str, source_name: str) -> None:
-        self._source_name = source_name
+    def __init__(self, text: str, source_name: str, path: Path | None) -> None:
+        self.source_name, self.path = source_name, path
         self._prefixes: list[str] = []
         self._trees: dict[str, Any] = {}
-        self.public: list[Reference] = []
+        self.imports: list[tuple[str, str]] = []
+        self.public: dict[str, str] = {}
         for statement in _parse(text, source_name).children:
             self._declare(statement)
-        self.bodies = {name: self._expression(tree) for name, tree in self._trees.items()}
-        if not self.public:
-            raise GrammarError(f"{source_name}: no rule is public: write 'public' before the main one")
+
+    def own(self, written: str) -> str | None:
+        """The rule of this grammar that is written so, with or without the grammar's name."""
+        names = (written, *(written.replace(prefix, "<", 1) for prefix in self._prefixes))
+        return next((name for name in names if name in self._trees), None)
+
+    def bodies(self, resolve: _Resolver) -> dict[str, Expression]:
+        """Each rule's expression."""
+        return {name: self._expression(tree, resolve) for name, tree in self._trees.items()}
 
     def _declare(self, statement: Any) -> None:
         match getattr(statement, "data", "header"), getattr(statement, "children", ()):
             case "name", [name]:
                 self._prefixes = [f"<{name}.", f"<{name.rpartition('.')[2]}."]
             case "import_", [name]:
-                raise self._error(name, f"imports are not supported: copy the rules of {name} into this file")
+                self.imports.append((str(name), self._origin(name)))
             case "rule", [public, name, tree]:
                 if name in self._trees or name in _SPECIAL_RULES:
                     raise self._error(name, f"the rule {name} is already defined")
                 self._trees[str(name)] = tree
                 if public:
-                    self.public.append(Reference(str(name), name.line))
+                    self.public[str(name)] = self._origin(name)
 
-    def _expression(self, tree: Any) -> Expression:
+    def _expression(self, tree: Any, resolve: _Resolver) -> Expression:
         """Converts the innermost parts first, with no recursion, so that deep nesting can't overflow the stack."""
         done: dict[int, Expression] = {}
 
         def converted(child: Any) -> Expression:
-            return self._leaf(child) if isinstance(child, str) else done[id(child)]
+            return self._leaf(child, resolve) if isinstance(child, str) else done[id(child)]
 
         for part in tree.iter_subtrees():
             if part.data == "choice":
@@ -135,17 +139,14 @@ class Rules:
                 done[id(part)] = Repeat(converted(part.children[0]), may_skip=part.data == "star")
         return done[id(tree)]
 
-    def _leaf(self, token: Any) -> Expression:
+    def _leaf(self, token: Any, resolve: _Resolver) -> Expression:
         if _is_punctuation(token):
             raise self._error(token, f"{token} is not a word: spell it as it is spoken")
         if token.type != "RULE":
             return Words(split_words(token))
         if token in _SPECIAL_RULES:
             return _SPECIAL_RULES[token]
-        for name in (token, *(token.replace(prefix, "<", 1) for prefix in self._prefixes)):
-            if name in self._trees:
-                return Reference(str(name), token.line)
-        raise self._error(token, f"the rule {token} is not defined")
+        return resolve(str(token), self._origin(token))
 
     def _weights(self, branches: list[Any]) -> list[float]:
         tokens = [branch.children[0] for branch in branches if branch.children[0] is not None]
@@ -163,8 +164,11 @@ class Rules:
             raise self._error(tokens[0], "at least one alternative must have a weight above 0")
         return weights
 
+    def _origin(self, token: Token) -> str:
+        return f"{self.source_name}, line {token.line}"
+
     def _error(self, token: Token, cause: str) -> GrammarError:
-        return GrammarError(f"{self._source_name}, line {token.line}: {cause}")
+        return GrammarError(f"{self._origin(token)}: {cause}")
 
 
 def _is_punctuation(child: Any) -> bool:

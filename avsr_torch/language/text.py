@@ -14,13 +14,16 @@ _BREAK = re.compile(r"</?(?:br|p)\s*/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&#?\w{1,10};")
 _PILED = re.compile(r"[^\w\s]{100}")  # normalising a run of combining marks takes quadratic time
 _LETTERS = f"[^ '.:{_JOINERS}-]+"
-_WORD = re.compile(rf"{_LETTERS}(?:(?:['{_JOINERS}-]|(?<=\d)[.:](?=\d)){_LETTERS})*")
+_LEADING_POINT = r"(?<![^ ])\.(?=\d)"  # as in .5
+_WORD = re.compile(rf"(?:{_LEADING_POINT})?{_LETTERS}(?:(?:['{_JOINERS}-]|(?<=\d)[.:](?=\d)){_LETTERS})*")
+# A hyphen, minus or en dash that opens a number. One that follows a word, as in 5%-10%, is no sign.
+_MINUS = re.compile(r"""(?<![^\s(\[=,;"'\u201c\u201e\u00ab])[-\u2212\u2013](?=\.?\d)""")
 
 
 def split_words(text: str) -> tuple[str, ...]:
     """The words of `text`, in lower case and Unicode form NFKC, without punctuation.
 
-    Accents and combining marks stay, as do apostrophes and hyphens inside a word and the point in a number.
+    Accents and combining marks stay, as do apostrophes and hyphens inside a word, and a number's point and minus.
     A sign that is read aloud, such as `%` or `$`, is a word of its own.
 
     >>> split_words('"Don’t stop," said Zoë.')
@@ -32,7 +35,9 @@ def split_words(text: str) -> tuple[str, ...]:
     text = "".join(map(_plain, unicodedata.normalize("NFKC", text.replace("\u00b4", "'")))).lower()
     # Lowering the Turkish dotted capital I leaves a second dot on the i.
     text = unicodedata.normalize("NFC", re.sub("i\u0307+", "i", text))
-    words = _WORD.findall("".join(map(_spaced, text)))
+    words, *after_minus = (_WORD.findall("".join(map(_spaced, part))) for part in _MINUS.split(text))
+    for number, *rest in after_minus:
+        words += [f"-{number}", *rest]
     return tuple(word for word in words if not all(unicodedata.category(char)[0] == "M" for char in word))
 
 

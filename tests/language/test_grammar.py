@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from avsr_torch.language.grammar import MAX_FILE_BYTES, Grammar, GrammarError
+from avsr_torch.language.grammar import Grammar, GrammarError
+from avsr_torch.language.grammar_files import MAX_FILE_BYTES
 from tests.language.sentences import sentences
 
 
@@ -94,10 +95,10 @@ def test_jsgf_is_recognised_under_any_file_name(tmp_path, content):
         (None, "No such file"),
         (b"", "is empty"),
         (b"# nothing yet", "no sentence"),
-        (b"go\narr\xeat", "line 2: can't be read as UTF-8"),
+        (b"go\narr\xeat", "line 2: this is not UTF-8"),
         (b"#JSGF V1.0 runes;", "line 1: can't be read as runes"),
         (b"go\nyes | no", "line 2: expected one word or phrase"),
-        ("go".encode("utf-16-le"), "line 1: expected one word or phrase"),
+        ("go".encode("utf-16-le"), "line 1: this is not UTF-8"),
         pytest.param(b" " * (MAX_FILE_BYTES + 1), "larger than the limit", id="large"),
     ],
 )
@@ -107,6 +108,13 @@ def test_an_unusable_file_is_named_with_the_cause(tmp_path, content, cause):
         path.write_bytes(content)
     with pytest.raises(GrammarError, match=rf"words\.txt.*{cause}"):
         Grammar.read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["arrêt\r\n-5\r\n", "#JSGF V1.0 UTF-8;\r\npublic <a> = arrêt | -5;"])
+def test_a_grammar_may_be_utf_16_with_a_byte_order_mark(tmp_path, text, encoding):
+    (path := tmp_path / "grammar.txt").write_bytes(f"\ufeff{text}".encode(encoding))
+    assert sentences(Grammar.read(path), 2) == pytest.approx({"arrêt": 0.5, "-5": 0.5})
 
 
 def test_a_grammar_survives_strict_json():

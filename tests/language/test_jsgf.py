@@ -53,7 +53,7 @@ def test_each_construct_gives_its_sentences_of_up_to_two_words(rules, expected):
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        ("import <other.*>;\npublic <a> = x;", "line 3: imports are not supported"),
+        ("import <other.*>;\npublic <a> = x;", "line 3: only a grammar in a file can import other"),
         ("public <a> = x;\n<b> = [<c>];", "line 4: the rule <c> is not defined"),
         ("public <a> = <other.b>; <b> = x;", "line 3: the rule <other.b> is not defined"),
         ("public <a> = x;\n<a> = y;", "line 4: the rule <a> is already defined"),

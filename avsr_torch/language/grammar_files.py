@@ -1,0 +1,44 @@
+"""Reading a grammar's file, and finding those that it imports."""
+
+import os
+import re
+from pathlib import Path
+
+from avsr_torch.language.grammar_network import GrammarError
+from avsr_torch.language.text_files import decode, read_bytes
+
+MAX_FILE_BYTES = 1_000_000
+JSGF_SUFFIXES = (".gram", ".jsgf")
+
+_HEADER = re.compile(rb"#JSGF[ \t]+[^\s;]+[ \t]+([\w.:-]+)", re.IGNORECASE)
+_GRAMMAR_NAME = re.compile(r"[\w$-]+(?:\.[\w$-]+)*")  # no URL or path fits it
+
+
+def read_grammar_text(path: Path) -> str:
+    """The file's text, in the encoding that its JSGF header names, if any."""
+    data = read_bytes(path, "grammar", MAX_FILE_BYTES, GrammarError)
+    encoding = header[1].decode() if (header := _HEADER.match(data)) else "UTF-8"
+    try:
+        "".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise GrammarError(f"{path}, line 1: can't be read as {encoding} text: use UTF-8") from None
+    return decode(data, path, "grammar", GrammarError, encoding)
+
+
+def find_grammar(name: str, folders: list[Path], origin: str) -> Path:
+    """The file of the grammar `a.b`: `a/b`, `a.b` or else `b`, with a JSGF suffix, in the first folder that has one."""
+    if not _GRAMMAR_NAME.fullmatch(name):
+        form = "write <name.rule> or <name.*> for the file name.gram beside this one"
+        raise GrammarError(f"{origin}: a grammar is imported by its name, never by a URL or a path: {form}")
+    if not folders:
+        raise GrammarError(f"{origin}: only a grammar in a file can import {name}: use Grammar.read")
+    last = name.rpartition(".")[2]
+    for stem in (name.replace(".", "/"), name, last):
+        for folder in folders:
+            files = [folder / f"{stem}{suffix}" for suffix in JSGF_SUFFIXES]
+            match list(filter(os.path.isfile, files)):  # `Path.is_file` raises where a name is too long
+                case [file]:
+                    return file
+                case [one, other]:
+                    raise GrammarError(f"{origin}: both {one} and {other} could be the grammar {name}: remove one")
+    raise GrammarError(f"{origin}: the grammar {name} is not found: put {last}.gram or {last}.jsgf in {folders[0]}")
