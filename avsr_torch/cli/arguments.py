@@ -41,6 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
         "check",
         "read a corpus before training, and list what will hurt",
         "clips/",
+        "clips/ data.layout=speaker/word",
         "train.csv test.csv --grammar commands.jsgf",
     )
     check.add_argument(

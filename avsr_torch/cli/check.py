@@ -1,5 +1,6 @@
 """`avsr check`."""
 
+import math
 import re
 import tempfile
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from avsr_torch.evaluation.protocols import Fold
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar, GrammarError
 from avsr_torch.recognition.measuring import CachedSource
-from avsr_torch.training.corpus import Corpus, Example
+from avsr_torch.training.corpus import LONGEST_CLIP, Corpus, Example
 from avsr_torch.training.passes import Runner
 from avsr_torch.training.recipe import Recipe
 from avsr_torch.training.selection import sort_out
@@ -31,7 +32,7 @@ def run(corpora: Sequence[str], grammar: str | None) -> int:
     """Print what was found. The exit status is 1 if any of it is a problem."""
     config = _settings(corpora, grammar)
     try:
-        parts, findings = _read(config, datasets.splits(config.data, lenient=True))
+        parts, findings = _read(config, datasets.splits(config.data, lenient=True, grammar=datasets.grammar(config)))
     except (GrammarError, CacheError) as error:
         raise InputError(str(error)) from None
     for is_problem, title, lines in sorted(findings, key=lambda finding: finding.is_problem):
@@ -76,7 +77,8 @@ def _read(config: DictConfig, fold: Fold) -> tuple[dict[str, list[Surveyed]], li
     parts, unusable = {}, list(fold.skipped)
     for name, part in given.items():
         with tempfile.TemporaryDirectory() as scratch:
-            examples = corpus.measure([Example(each) for each in part], Runner(Path(scratch), "cpu"), f"reading {name}")
+            runner, longest = Runner(Path(scratch), "cpu"), math.inf if name == "test" else LONGEST_CLIP
+            examples = corpus.measure([Example(each) for each in part], runner, f"reading {name}", longest)
         grammar = recipe.grammar or Grammar.word_loop({word for example in examples for word in example.words})
         usable, faults = sort_out(examples, grammar, recipe.settings.first_words(grammar.vocabulary))
         parts[name] = [Surveyed.of(example, sources) for example in usable]

@@ -23,17 +23,25 @@ log = logging.getLogger(__name__)
 _GRID_CUTS = (35 / 45, 38 / 45)  # where each speaker's training and dev clips end
 
 
-def splits(data: DictConfig, parts: Sequence[str] = ("train", "dev", "test"), lenient: bool = False) -> Fold:
+def splits(
+    data: DictConfig,
+    parts: Sequence[str] = ("train", "dev", "test"),
+    lenient: bool = False,
+    grammar: Grammar | None = None,
+) -> Fold:
     """The clips of those `parts` that are given.
 
     Unless `lenient`, only a few training and dev clips may be missing, and no test clip: that would change the WER.
+    The words of `grammar` tell folders of words from folders of speakers.
     """
     found = _grid_splits(data) if "root" in data else {}
     skipped: list[str] = []
+    vocabulary = grammar.vocabulary if grammar else ()
     for part in parts:
         if data.get(part) is not None:
             lost: list[str] = []
-            found[part] = read_corpus(str(data[part]), None if part == "test" and not lenient else lost)
+            strict = part == "test" and not lenient
+            found[part] = read_corpus(str(data[part]), None if strict else lost, data.get("layout"), vocabulary)
             if not lenient:
                 check_share(lost, len(lost) + len(found[part]))
             skipped += lost

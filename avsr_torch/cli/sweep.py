@@ -90,9 +90,10 @@ def _identity(config: DictConfig) -> str | None:
     """Covers the settings, and the content of what they name, so that an edited manifest makes a new job."""
     try:
         settings = {name: value for name, value in jobs.plain(config).items() if name not in BESIDE_RESULTS}
-        fold = datasets.splits(config.data)
+        grammar = datasets.grammar(config)
+        fold = datasets.splits(config.data, grammar=grammar)
         clips = [[(each, each.speaker) for each in part] for part in (fold.train, fold.dev, fold.test)]
-        files = [file_digest(str(path)) for path in (config.get("grammar"), config.data.noise) if path is not None]
+        files = [grammar and grammar.to_dict(), config.data.noise and file_digest(str(config.data.noise))]
         models = [config[name] for name in ("model_dir", "init_from") if config.get(name) is not None]
         own = [*jobs.own_components(settings), *jobs.classes(config)]
         return fingerprint(settings, clips, files, [model_fingerprint(Path(str(each))) for each in models], own)

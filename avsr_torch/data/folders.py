@@ -1,13 +1,14 @@
-"""A corpus with no manifest: a folder for each word, or clips with a `.txt` file beside each."""
+"""A corpus with no manifest: a folder for each word, clips with a `.txt` file beside each, or LibriSpeech."""
 
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from avsr_torch.data.manifest import Utterance, read_manifest, read_text, without_faults
+from avsr_torch.data.folders_layout import LAYOUT_ADVICE, WORDS_ALONE, Layout, find_layout
+from avsr_torch.data.manifest import Utterance, is_manifest, read_manifest, read_text, without_faults
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError, listing
 from avsr_torch.language.text import split_words
@@ -21,45 +22,52 @@ _SOUND = "aac aif aifc aiff amr au caf flac m4a mka mp3 oga ogg opus sph w64 wav
 _MEDIA = frozenset(f".{suffix}" for suffix in f"{_VIDEO} {_SOUND}".split())
 _NO_CLIPS = re.compile(r"|\.(aae|align|csv|db|heic|ini|jpe?g|json|jsgf|lrv|md|pdf|png|srt|thm|tsv|txt|xlsx?|xml|xmp)")
 _HIDDEN = re.compile(r"[.@$~].*|__MACOSX|_background_noise_|System Volume Information")
-_PART = re.compile(r"train(ing)?|dev|val(id|idation)?|test(ing)?", re.IGNORECASE)
+_PART = re.compile(r"(train(ing)?|dev|val(id|idation)?|test(ing)?)(-(clean|other)(-[0-9]+)?)?", re.IGNORECASE)
 _LRS = re.compile(r"Text:(.*)\s+Conf:")  # the transcripts of the Oxford lip-reading corpora
-_LAYOUTS = "use a folder for each word or phrase, a .txt file beside each clip, or a manifest"
-_FLATTEN = "put the clips straight into a folder for each word, or list them in a manifest"
+_LIBRISPEECH = re.compile(r"([0-9]+)-[0-9]+\.trans\.txt")  # a chapter's transcripts, named after speaker and chapter
+
+_Reader = Callable[[Path], tuple[str, str | None, str]]  # from a clip to its text, speaker and origin
 
 
-def read_corpus(path: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
-    """The utterances of a folder or of a manifest."""
+def read_corpus(
+    path: str | Path, skipped: list[str] | None = None, layout: str | None = None, vocabulary: Collection[str] = ()
+) -> list[Utterance]:
+    """The utterances of a folder or of a manifest. The arguments are those of `read_folder`."""
     path = Path(os.path.expanduser(path))  # noqa: PTH111 (`Path.expanduser` refuses a name such as "~old")
-    return read_folder(path, skipped) if os.path.isdir(path) else read_manifest(path, skipped)  # noqa: PTH112
+    if os.path.isdir(path):  # noqa: PTH112
+        return read_folder(path, skipped, layout, vocabulary)
+    return read_manifest(path, skipped)
 
 
-def read_folder(folder: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
+def read_folder(
+    folder: str | Path, skipped: list[str] | None = None, layout: str | None = None, vocabulary: Collection[str] = ()
+) -> list[Utterance]:
     """Every clip in `folder` and below it, in the order of their paths.
 
-    If any clip has a `.txt` file of its own name, such files hold what is said. Otherwise the folders' names do, as in
-    `lights_on/1.mp4` or, with a speaker, `ann/lights_on/1.mp4`.
+    If any clip has a `.txt` file of its own name, such files hold what is said, as do LibriSpeech's `.trans.txt` files.
+    Otherwise the folders' names do, as in `lights_on/1.mp4` or, with a speaker, `ann/lights_on/1.mp4`.
 
     Args:
         skipped: gets a message for each clip that has no words. Without it, such a clip is an error.
+        layout: what each level of folders names, such as "speaker/word" or "word/speaker". Without it, the names
+            must settle that, by numbered speakers or by `vocabulary`.
+        vocabulary: the words that can be said, where they are known.
     """
-    folder = Path(folder)
+    folder, given = Path(folder), None if layout is None else Layout.parse(layout)
     clips, files = list_folder(folder)
+    tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv")]
     if not clips:
-        tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv")]
-        hint = f"; did you mean {tables[0]}?" if tables else f", such as .mp4 or .wav files: {_LAYOUTS}"
+        hint = f"; did you mean {tables[0]}?" if tables else f", such as .mp4 or .wav files: {LAYOUT_ADVICE}"
         raise InputError(f"{folder}: holds no clips{hint}")
-    texts = {_key(file.with_suffix("")): file for file in files if file.suffix.lower() == ".txt"}
-    beside = {clip: texts.get(_key(clip)) or texts.get(_key(clip.with_suffix(""))) for clip in clips}
-    _refuse_split(folder, beside)
-    labels = None if any(beside.values()) else _labels(folder, clips)
+    read = _from_texts(clips, files) or _from_chapters(files)
+    _refuse_split(folder, clips, has_texts=read is not None)
+    read = read or _from_names(folder, clips, tables, given, frozenset(vocabulary))
     utterances, faults = [], []
     for clip in clips:
         try:
-            text, speaker = _transcript(clip, beside[clip]) if labels is None else _label(clip, labels[clip])
+            utterances.append(Utterance(Clip(clip.absolute()), *read(clip)))
         except InputError as error:
             faults.append(str(error))
-        else:
-            utterances.append(Utterance(Clip(clip.absolute()), text, speaker, str(beside[clip] or clip)))
     return without_faults(utterances, faults, skipped)
 
 
@@ -96,60 +104,77 @@ def _key(path: Path) -> tuple[Path, str]:
     return path.parent, _composed(path.name).lower()
 
 
-def _refuse_split(folder: Path, beside: dict[Path, Path | None]) -> None:
+def _refuse_split(folder: Path, clips: list[Path], has_texts: bool) -> None:
     """Training on the whole would train on the test clips. Without `.txt` files, "test" may be a word."""
-    holders = {clip.relative_to(folder).parent for clip in beside}
+    holders = {clip.relative_to(folder).parent for clip in clips}
     above = {parent for holder in holders for parent in holder.parents if _PART.fullmatch(parent.name)}
     own = {holder for holder in holders if _PART.fullmatch(holder.name)}
-    if parts := sorted(above | own if any(beside.values()) and len(own) > 1 else above):
+    if parts := sorted(above | own if has_texts and len(own) > 1 else above):
         names = " and ".join(dict.fromkeys(part.name for part in parts))
         raise InputError(f"{folder}: is split into {names}: name one part, such as {folder / parts[-1]}")
 
 
-def _transcript(clip: Path, file: Path | None) -> tuple[str, None]:
-    if file is None:
-        raise InputError(f"{clip}: there is no {clip.stem}.txt beside it, as there is for other clips")
-    text = read_text(file, "transcript", MAX_TRANSCRIPT_BYTES)
-    text = lrs[1] if (lrs := _LRS.match(text)) else text
-    if not split_words(text):
-        raise InputError(f"{file}: has no words")
-    return " ".join(text.split()), None
+def _from_texts(clips: list[Path], files: list[Path]) -> _Reader | None:
+    """Reads the `.txt` file beside each clip. None if no clip has one."""
+    texts = {_key(file.with_suffix("")): file for file in files if file.suffix.lower() == ".txt"}
+    beside = {clip: texts.get(_key(clip)) or texts.get(_key(clip.with_suffix(""))) for clip in clips}
+
+    def read(clip: Path) -> tuple[str, None, str]:
+        if (file := beside[clip]) is None:
+            raise InputError(f"{clip}: there is no {clip.stem}.txt beside it, as there is for other clips")
+        text = read_text(file, "transcript", MAX_TRANSCRIPT_BYTES)
+        text = lrs[1] if (lrs := _LRS.match(text)) else text
+        if not split_words(text):
+            raise InputError(f"{file}: has no words")
+        return " ".join(text.split()), None, str(file)
+
+    return read if any(beside.values()) else None
 
 
-def _labels(folder: Path, clips: list[Path]) -> dict[Path, tuple[str, ...]]:
-    """For each clip, the names of the folders that lead to the one with its words, and of that one."""
+def _from_chapters(files: list[Path]) -> _Reader | None:
+    """Reads LibriSpeech's transcripts, with a clip's name and its words on each line. None if there are none."""
+    chapters = {file: match[1] for file in files if (match := _LIBRISPEECH.fullmatch(file.name))}
+    said = {}
+    for file, speaker in chapters.items():
+        lines = map(str.split, read_text(file, "transcript", MAX_TRANSCRIPT_BYTES).splitlines())
+        for number, fields in enumerate(lines, 1):
+            if len(fields) > 1:
+                said[file.parent, fields[0]] = " ".join(fields[1:]), speaker, f"{file}, line {number}"
+
+    def read(clip: Path) -> tuple[str, str, str]:
+        if (clip.parent, clip.stem) not in said:
+            raise InputError(f"{clip}: no .trans.txt file beside it has its words")
+        return said[clip.parent, clip.stem]
+
+    return read if chapters else None
+
+
+def _from_names(
+    folder: Path, clips: list[Path], tables: list[Path], layout: Layout | None, vocabulary: Collection[str]
+) -> _Reader:
+    """Reads the names of each clip's folders."""
     paths = {clip: tuple(map(_composed, clip.relative_to(folder).parts[:-1])) for clip in clips}
     filled = {names for names in paths.values() if names}
-    if not filled:
-        raise InputError(f"{folder}: nothing shows what is said in its clips: {_LAYOUTS}")
-    # A folder inside one that holds clips is a further batch of those words, as is one that all clips lie in, such as
-    # the "video" of yes/video and no/video.
-    words = {names: next(names[:n] for n in range(1, len(names) + 1) if names[:n] in filled) for names in filled}
-    while (
-        len({names[-1] for names in words.values()}) == 1 < len(set(words.values()))
-        and min(map(len, words.values())) > 1
-    ):
-        words = {names: kept[:-1] for names, kept in words.items()}
-    inner, outer = ({names[index] for names in words.values() if len(names) > 1} for index in (-1, -2))
-    numbered = {re.sub(r"(?<=\D)\d+$", "", name) for name in outer}  # s1, s2 and so on are no words
-    if len(numbered) > 1 and len(inner) <= len(outer):
-        either = f"either the folders such as {min(outer)!r} or those inside them, such as {min(inner)!r},"
-        raise InputError(f"{folder}: {either} could name the words: {_FLATTEN}")
-    # Words at two depths, or one word with several batches, are what a misplaced clip or folder makes of a corpus.
-    levels = sorted(filled if len(set(words.values())) == 1 and len(filled) > 2 else words.values(), key=_by_depth)
-    if len(levels[0]) != len(levels[-1]):
-        either = f"there are clips in both {Path(*levels[0])} and {Path(*levels[-1])}, so either level"
-        raise InputError(f"{folder}: {either} could name the words: {_FLATTEN}")
-    said = sorted({names[-1] for names in words.values()})
+    if layout is None or not filled:
+        _refuse_listed(folder, tables)
+        layout = find_layout(folder, filled, vocabulary)
+    elif layout != WORDS_ALONE and all(len(names) == 1 for names in filled):
+        # One setting serves train, dev and test, and only some of them may have folders for speakers.
+        layout = find_layout(folder, filled, vocabulary)
+    said = sorted({word for names in filled if (word := layout.name("word", names))})
     log.info("%s: its folders name %d words or phrases, such as %s", folder, len(said), ", ".join(said[:5]))
-    return {clip: words.get(names, ()) for clip, names in paths.items()}
+
+    def read(clip: Path) -> tuple[str, str | None, str]:
+        word = layout.name("word", paths[clip])
+        if not word or not split_words(word):
+            raise InputError(f"{clip}: is not in a folder that is named after its words")
+        return " ".join(word.replace("_", " ").split()), layout.name("speaker", paths[clip]), str(clip)
+
+    return read
 
 
-def _by_depth(names: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
-    return len(names), names
-
-
-def _label(clip: Path, names: tuple[str, ...]) -> tuple[str, str | None]:
-    if not names or not split_words(names[-1]):
-        raise InputError(f"{clip}: is not in a folder that is named after its words")
-    return " ".join(names[-1].replace("_", " ").split()), names[-2] if len(names) > 1 else None
+def _refuse_listed(folder: Path, tables: list[Path]) -> None:
+    """Where a corpus comes with manifests, as Common Voice does, its folders are seldom named after words."""
+    if manifests := [str(table) for table in tables if is_manifest(table)]:
+        advice = "Give one of these in its place, or set data.layout if its folders do name the words"
+        raise InputError(listing(f"{folder}: what is said in its clips is listed in manifests. {advice}", manifests))

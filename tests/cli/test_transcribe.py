@@ -88,6 +88,9 @@ def test_align_reads_its_text_from_a_file_or_standard_input(synthetic_run, synth
     assert [word["word"] for word in words] == said.text.split()
 
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(saved.encode("utf-16"))))
+    assert avsr(*command, "-") == 0
+    assert json.loads(capsys.readouterr().out)["words"] == words
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("arrêt".encode("cp1252"))))
     assert avsr(*command, "-") == 1
     assert "not UTF-8" in capsys.readouterr().err
 

@@ -34,6 +34,11 @@ def test_the_published_layout_is_read_with_all_its_quirks(corpus):
     assert read_grid(corpus, [10]) == read_grid(corpus, ["s10"]) == read_grid(corpus)[1:]
 
 
+def test_an_alignment_may_be_utf_16(corpus):
+    put(corpus, "alignments/s10/bbaf2n.align", ALIGNMENT.decode().encode("utf-16"))
+    assert read_grid(corpus)[0].text == "bin two two"
+
+
 def test_words_are_cut_out_and_a_clip_with_no_alignment_is_named(corpus, caplog):
     words = grid_words(read_grid(corpus), corpus / "alignments", ["Two"])
     assert [(each.clip.start, each.clip.end, each.text, each.speaker) for each in words] == [

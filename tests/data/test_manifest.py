@@ -58,12 +58,22 @@ FORMS = {
     "quoted decimal commas": CLEAN.replace("0.5,1.25", '"0,500","1,250"'),
     "exponents": CLEAN.replace("0.5", "5.00E-01"),
     "decomposed name": CLEAN.replace("é.mp4", "e\u0301.mp4"),
+    "other names": CLEAN.replace("path,text,speaker,start,end", "file,transcript,speaker_id,start_time,end_time"),
+    "names with units": CLEAN.replace("path,text,speaker,start,end", "File Name,Sentence,Speaker,Start (s),End [sec]"),
+    "duration": CLEAN.replace("path,text", "file_name,label")
+    .replace("start,end", "begin,duration")
+    .replace("1.25", ".75"),
+    "rounded duration too": CLEAN.replace("end", "end,duration").replace("1.25", "1.25,0.8"),
+    "milliseconds": CLEAN.replace("start,end", "start_ms,End (ms)").replace("0.5,1.25", "500,1250"),
+    "clock": CLEAN.replace("0.5,1.25", "00:00:00.5,0:01.25"),
     "other order": "end,notes,text,start,path,speaker\n1.25,x,null,.5,clips/a.mp4,ann\n,,arrêt no,,clips/é.mp4,\n",
 }
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
-def test_each_way_of_saving_gives_the_same_rows(folder, content):
+def test_each_way_of_saving_gives_the_same_rows(folder, content, encoding):
+    content = (content if encoding == "utf-8" else "\ufeff" + content.removeprefix("\ufeff")).encode(encoding)
     rows = [(row.clip, row.text, row.speaker) for row in read(folder, content)]
     assert rows == [
         (Clip(folder / "clips/a.mp4", 0.5, 1.25), "null", "ann"),
@@ -91,8 +101,17 @@ def test_a_time_may_be_formatted_where_it_has_one_reading(folder, cell):
         ("path,text\n,yes", "line 2: the path is empty"),
         ("title\npath,text\na.wav,?", "line 3: the text of 'a.wav' has no words"),
         ("path,text\na.wav,arrêt".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("path,text".encode("utf-16"), "line 1: this is not UTF-8"),
-        ('path,text,end\na.wav,yes,"1,250"', "line 2: the time '1,250' could mean 1.250 or 1250 seconds"),
+        ("path,text".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("path,text".encode("utf-32"), "line 1: this is not UTF-8"),
+        ("file,sentence,label\na.wav,yes,1", "line 1: 'sentence' and 'label' could each be the text"),
+        ("path,text,begin,start_ms\na.wav,yes,1,1", "line 1: 'begin' and 'start_ms' could each be the start"),
+        ("path,text,offset,duration\na.wav,yes,1,1", "line 1: the column 'offset' could be the start or the end"),
+        ("path,text,start_frame\na.wav,yes,25", "line 1: the column 'start_frame' is not in seconds"),
+        ("path,text,start,end,duration\na.wav,yes,1,2,2", "line 2: the duration is 2 s, but the clip runs from 1 s"),
+        ("path,text,duration\na.wav,yes,0", "line 2: the end, 0 s, is not after the start"),
+        ("path,text,end\na.wav,yes,0:61:00", "line 2: the end is '0:61:00'"),
+        ("path,text,end\na.wav,yes,0:01:30:12", "line 2: the end is '0:01:30:12'"),
+        ('path,text,end\na.wav,yes,"1,250"', "line 2: the time '1,250' could mean 1.250 or 1250"),
         ("path;text;start;end\na.wav;yes;0,5;1.250", "line 2: the end is '1.250', but the times also use commas"),
         ("path,text,start\na.wav,yes,1:30", "line 2: the start is '1:30': it must be seconds"),
         ("path,text,start\na.wav,yes,-1", "line 2: the start is '-1'"),
@@ -108,6 +127,39 @@ def test_a_time_may_be_formatted_where_it_has_one_reading(folder, cell):
 def test_a_fault_is_reported_with_line_and_cause(folder, content, message):
     with pytest.raises(InputError, match=rf"list\.csv.*{re.escape(message)}"):
         read(folder, content)
+
+
+@pytest.mark.parametrize(
+    ("cell", "seconds"), [("00:01:30.5", 90.5), ("1:02:03", 3723), ("00:01:30,500", 90.5), ("90:00.0", 5400)]
+)
+def test_a_time_may_be_a_clock_s(folder, cell, seconds):
+    assert read(folder, f'path,text,start,end\na.wav,yes,0.5,"{cell}"')[0].clip == Clip(folder / "a.wav", 0.5, seconds)
+
+
+def test_columns_that_are_not_used_are_listed(folder, caplog):
+    read(folder, CLEAN)
+    assert not caplog.text
+    assert read(folder, "path,label,text,Notes,\na.wav,7,yes,loud,")[0].text == "yes"
+    assert caplog.messages == [f"{folder / 'list.csv'}: these columns are not used: 'label', 'notes'"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Yes, he said', "no", 'and left."'],
+        ['"Yes," he said.', 'a 5" nail', '"Go" or "stop"'],
+        ["no", '"never closed'],
+    ],
+)
+@pytest.mark.parametrize("after", ["", "\tann"])
+def test_a_stray_quote_in_a_tsv_is_part_of_its_text(folder, texts, after):
+    rows = read(folder, "path\ttext\tspeaker\n" + "".join(f"a.wav\t{text}{after}\n" for text in texts))
+    assert [(row.text, row.speaker) for row in rows] == [(text, after.strip() or None) for text in texts]
+
+
+def test_a_tsv_may_be_quoted_as_spreadsheets_do_it(folder):
+    rows = read(folder, 'path\ttext\na.wav\t"Yes, ""sir""\nnow"\n"a.wav"\t"go\ton"\n')
+    assert [(row.text, row.origin[-6:]) for row in rows] == [('Yes, "sir" now', "line 2"), ("go on", "line 4")]
 
 
 def test_missing_files_are_listed_together(folder):

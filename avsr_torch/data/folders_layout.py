@@ -1,0 +1,100 @@
+"""Which level of a tree of folders names the words, and which the speakers.
+
+How many folders each level has shows nothing: a corpus may have two words and fifty speakers, or the reverse.
+"""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from avsr_torch.errors import InputError
+from avsr_torch.language.text import split_words
+
+LAYOUT_ADVICE = "use a folder for each word or phrase, a .txt file beside each clip, or a manifest"
+
+# Only these before a number, as "channel 1" and "channel 2" may well be what is said.
+_NUMBERED_SPEAKER = re.compile(
+    r"(s|p|id|sp|spk|spkr|speaker|talker|sub|subj|subject|participant|person|user|actor)[ _-]?[0-9]+", re.IGNORECASE
+)
+_MEDIA_FOLDER = re.compile(r"audio|clips|media|recordings|videos?|wavs?", re.IGNORECASE)
+_SHOWN = 3
+
+Names = tuple[str, ...]
+"""The folders that lead from the corpus to a clip, outermost first."""
+
+
+class Layout(NamedTuple):
+    """What each level of folders names, from the top: "word", "speaker" or "any". Deeper folders mean nothing."""
+
+    levels: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, setting: str) -> "Layout":
+        levels = tuple(str(setting).split("/"))
+        if levels.count("word") != 1 or levels.count("speaker") > 1 or set(levels) - {"word", "speaker", "any"}:
+            forms = "word, speaker/word or word/speaker, with any for a further level, as in any/speaker/word"
+            raise InputError(f"data.layout must be {forms}; got {setting!r}")
+        return cls(levels)
+
+    def name(self, role: str, names: Names) -> str | None:
+        """The one of `names` that is the "word" or the "speaker", if any."""
+        return dict(zip(self.levels, names, strict=False)).get(role)
+
+    def __str__(self) -> str:
+        return "/".join(self.levels)
+
+
+WORDS_ALONE = Layout(("word",))
+
+
+def find_layout(folder: Path, paths: set[Names], vocabulary: Collection[str]) -> Layout:
+    """The layout that the names settle, by numbered speakers or by words of `vocabulary`. Else an error shows both."""
+    levels = _levels(folder, paths)
+    spoken = [_are_spoken(names, vocabulary) for names in levels]
+    numbered = [all(map(_NUMBERED_SPEAKER.fullmatch, names)) for names in levels]
+    if len(levels) == 1:
+        if numbered[0] and not spoken[0]:
+            cause = f"folders such as {min(levels[0])!r} seem to name speakers, and nothing shows what they say"
+            raise InputError(f"{folder}: {cause}: {LAYOUT_ADVICE}. If they are the words, set data.layout=word")
+        return WORDS_ALONE
+    above = ("any",) * (len(levels) - 2)
+    words_inside, words_outside = Layout((*above, "speaker", "word")), Layout((*above, "word", "speaker"))
+    if spoken[-1] != spoken[-2]:
+        return words_inside if spoken[-1] else words_outside
+    if not above and numbered[-1] != numbered[-2]:
+        return words_inside if numbered[-2] else words_outside
+    outer, inner = map(_some, levels[-2:])
+    raise InputError(
+        f"{folder}: either of two levels of folders could name the words. Choose one with this setting:\n"
+        f"  data.layout={words_inside}  if the speakers are {outer} and the words are {inner}\n"
+        f"  data.layout={words_outside}  if the words are {outer} and the speakers are {inner}"
+    )
+
+
+def _are_spoken(names: Collection[str], vocabulary: Collection[str]) -> bool:
+    """Whether each name is made of words of `vocabulary`."""
+    return all((words := split_words(name)) and all(word in vocabulary for word in words) for name in names)
+
+
+def _levels(folder: Path, paths: set[Names]) -> list[set[str]]:
+    """The names at each level, down to the last that can name words or speakers."""
+    # The "video" of yes/video and no/video names neither.
+    if len(last := {names[-1] for names in paths}) == 1 and _MEDIA_FOLDER.fullmatch(last.pop()):
+        paths = {names[:-1] for names in paths} - {()}
+    if not paths:
+        raise InputError(f"{folder}: nothing shows what is said in its clips: {LAYOUT_ADVICE}")
+    # A folder inside one that holds clips is a further batch of the same, as is yes/day 2.
+    tops = {next(names[:n] for n in range(1, len(names) + 1) if names[:n] in paths) for names in paths}
+    # A lone folder with clips and several batches may as well be a speaker's, with one clip misplaced.
+    lone = len(tops) == 1 and len(paths) > 2
+    by_depth = sorted(paths if lone else tops, key=lambda names: (len(names), names))
+    if len(by_depth[0]) != len(by_depth[-1]):
+        cause = f"there are clips in both {Path(*by_depth[0])} and {Path(*by_depth[-1])}, so either level"
+        advice = "move them to one level, or set data.layout to word, speaker/word or word/speaker"
+        raise InputError(f"{folder}: {cause} could name the words: {advice}")
+    return [set(names) for names in zip(*tops, strict=True)]
+
+
+def _some(names: set[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:_SHOWN])) + ", ..." * (len(names) > _SHOWN)
