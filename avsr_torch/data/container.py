@@ -31,6 +31,7 @@ _SMALL_PICTURE = 640 * 360  # pixels, up to which handing frames to threads cost
 _SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need a run-up
 _RESTART, _LEAP = 0.5, 10.0  # seconds backwards and forwards beyond which a timestamp may start a new clock
 _LENGTH_TOLERANCE = 0.25  # seconds by which a whole file may fall short of its header
+_UNKNOWN_WAV_SIZE = 0x7FFF0000  # bytes: the least that FFmpeg, SoX, arecord and GStreamer write for "to the end"
 
 _Timed = Generator[tuple[float | None, Any], None, None]
 
@@ -66,6 +67,19 @@ def _main_stream(streams: list[Any]) -> Any:
     return max(streams, key=lambda stream: bool(stream.disposition & Disposition.default), default=None)
 
 
+def _is_tiled(pictures: list[Any]) -> bool:
+    """Whether a HEIC's or AVIF's main picture is in tiles: FFmpeg then gives those as streams, and no default one."""
+    has_tiles = any(picture.disposition & Disposition.dependent for picture in pictures)
+    return has_tiles and not any(picture.disposition & Disposition.default for picture in pictures)
+
+
+def _wav_states_size(path: Path) -> bool:
+    """A program that writes to a pipe can't go back to the header, so it leaves a tiny or a huge size there."""
+    with path.open("rb") as file:
+        magic, size = file.read(4), int.from_bytes(file.read(4), "little")
+    return magic != b"RIFF" or path.stat().st_size <= size + 8 < _UNKNOWN_WAV_SIZE
+
+
 class Tracks:
     """What the header of a file or stream says, and its decoded frames. Time 0 is the start of its earliest stream.
 
@@ -83,6 +97,13 @@ class Tracks:
         )
         pictures = [s for s in media.streams.video if not s.disposition & Disposition.attached_pic]
         video = _main_stream([s for s in pictures if s.codec_context and s.codec_context.width])
+        self.is_photograph = (
+            media.format.name in _PHOTOGRAPHS or media.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
+        )
+        if self.is_photograph and _is_tiled(pictures):
+            raise InputError(
+                f"{path}: the photograph is stored in tiles, which can't be joined: save it as JPEG or PNG"
+            )
         streams = [stream for stream in (audio, video) if stream is not None]
         if not streams:
             limit = f": it is damaged, or above the limit of {MAX_PICTURE_PIXELS:,} pixels" if pictures else ""
@@ -95,13 +116,11 @@ class Tracks:
         height, width = (video.codec_context.height, video.codec_context.width) if video else (0, 0)
         self.picture_area: int = height * width
         check_picture_size(height, round(width * max(self.pixel_aspect, 1)), path)
-        self.is_photograph = (
-            media.format.name in _PHOTOGRAPHS or media.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
-        )
         self.duration = math.inf
         self._is_transport = media.format.name in ("mpeg", "mpegts")
         self._origin = min((float(s.start_time * s.time_base) for s in streams if s.start_time is not None), default=0)
         self._reached = 0.0
+        self._states_size = False
 
     def frames(self, media: InputContainer, indexes: list[int]) -> _Timed:
         """Each frame of those streams with its time, if it has one, in the order of the container."""
@@ -127,11 +146,12 @@ class Tracks:
 
     def _packets(self, media: InputContainer, indexes: list[int]) -> Iterator[tuple[int, av.Packet | None]]:
         """The packets of those streams; then None for each, to drain its decoder."""
-        endless_wav = media.format.name == "wav" and self.duration == math.inf  # its last packet is always short
+        # Samples that run to the end of the file, whatever its size, always end in a short packet.
+        open_ended = media.format.name in ("wav", "caf") and not self._states_size
         try:
             for packet in media.demux():  # all streams, as the header's duration covers them all
                 wanted = packet.stream_index in indexes
-                if wanted and packet.is_corrupt and not endless_wav:
+                if wanted and packet.is_corrupt and not open_ended:
                     self._warn("the file is truncated or damaged: a packet is incomplete")
                 if packet.size:
                     self._reached = max(self._reached, self._end_of(packet))
@@ -179,6 +199,7 @@ class MediaFile(Tracks):
         with _open(path) as media:
             super().__init__(media, path)
             streams = [media.streams[index] for index in (self.audio, self.video) if index is not None]
+            self._states_size = media.format.name == "wav" and _wav_states_size(path)
             self._stated_duration = self._read_duration(media, streams)
             self.duration = self._stated_duration or max(map(self._end_of, media.demux(*streams)), default=0.0)
 
@@ -220,6 +241,8 @@ class MediaFile(Tracks):
             # FFmpeg shortens a truncated AVI's duration to fit, but leaves its count of frames.
             video = streams[-1]
             return max(float(video.frames * video.time_base), (media.duration or 0) / av.time_base)
+        if getattr(media, "duration_estimation_method", None) == "bitrate":  # older versions of PyAV don't tell
+            return 0.0  # FFmpeg's guess for a file that states none, such as one written to a pipe
         if all(stream.duration for stream in streams):
             return max(float(((s.start_time or 0) + s.duration) * s.time_base) for s in streams) - self._origin
         # Matroska measures its duration from time 0, not from its first frame.

@@ -1,7 +1,10 @@
 import math
 import os
 import re
+import struct
 from fractions import Fraction
+from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -16,6 +19,8 @@ from avsr_torch.errors import InputError
 RATE = 16000
 VIDEO = ["mp4", "mov", "mkv", "webm", "avi", "mpg"]
 AUDIO = ["wav", "flac", "ogg", "mp3", "m4a"]
+# Four coloured squares in 128 x 128 pixels, saved by pillow-heif with `tile_size=64`, `thumbnails=[32]`, or both.
+PHOTOGRAPHS = Path(__file__).parent / "photographs"
 
 
 def ramp(count):
@@ -289,6 +294,53 @@ def test_a_truncated_file_gives_what_it_has_and_says_so(tmp_path, suffix):
     (warning,) = recording.warnings
     assert str(path) in warning
     assert "truncated" in warning
+
+
+def piped(path, form, codec):
+    """Silence and then a tone, written as to a pipe, in which the header can't be put right afterwards."""
+    samples = (3000 * np.sin(np.arange(4 * RATE + 1) / 5)).astype(np.int16)[None]
+    samples[:, : 2 * RATE] = 0
+    frame = av.AudioFrame.from_ndarray(samples, format="s16", layout="mono")
+    frame.sample_rate = RATE
+    with path.open("wb") as file, av.open(SimpleNamespace(write=file.write), "w", format=form) as media:
+        stream = media.add_stream(codec, RATE, {"abr": "1"}, layout="mono", bit_rate=64000)  # for MP3, a varying rate
+        media.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("riff_size", "data_size"),
+    [(2**32 - 1, 2**32 - 1), (0x7FFFF024, 0x7FFFF000), (0x80000024, 0x80000000), (36, 0)],
+    ids=["FFmpeg", "SoX", "arecord", "empty"],
+)
+def test_a_wav_written_to_a_pipe_is_whole(tmp_path, riff_size, data_size):
+    data = bytearray(piped(path := tmp_path / "a.wav", "wav", "pcm_s16le").read_bytes())
+    struct.pack_into("<I", data, 4, riff_size)
+    struct.pack_into("<I", data, data.index(b"data") + 4, data_size)
+    path.write_bytes(data)
+    recording = Recording(path)
+    assert (len(recording.sound(RATE)), recording.warnings) == (4 * RATE + 1, [])
+    assert recording.duration == pytest.approx(4, abs=1e-3)
+
+
+@pytest.mark.parametrize(("form", "codec"), [("caf", "pcm_s16le"), ("flac", "flac"), ("mp3", "libmp3lame")])
+def test_other_sound_written_to_a_pipe_is_whole(tmp_path, form, codec):
+    if form == "mp3" and not hasattr(av.container.InputContainer, "duration_estimation_method"):
+        pytest.skip("this PyAV doesn't tell a stated duration from a guess")
+    recording = Recording(piped(tmp_path / "sound", form, codec))
+    assert len(recording.sound(RATE)) >= 4 * RATE
+    assert recording.warnings == []
+    assert recording.duration == pytest.approx(4, abs=0.15)
+
+
+@pytest.mark.parametrize("name", ["tiled.heic", "tiled_with_preview.heic"])
+def test_a_tiled_photograph_is_never_read_as_a_tile_or_a_preview(name):
+    with pytest.raises(InputError, match=f"{name}: the photograph is stored in tiles.*JPEG"):
+        Recording(PHOTOGRAPHS / name)
+
+
+def test_a_heic_in_one_piece_is_read_at_its_full_size():
+    assert decoded(Recording(PHOTOGRAPHS / "whole_with_preview.heic"))[0].shape == (1, 3, 128, 128)
 
 
 def test_tags_that_are_not_utf_8_do_not_matter(tmp_path):
