@@ -42,6 +42,22 @@ def cluster_by_context(points: Tensor, count: int, parts: int) -> Tensor:
     return cluster(contexts, count, restarts=2)[pieces]
 
 
+def smoothed(points: Tensor) -> Tensor:
+    """Centred points [N, D] in time order, each with a random share of its neighbours added.
+
+    Where states last but overlap, neighbours average the noise away. A feature's correlation from frame to frame shows
+    that case: it is near 0 if states do not last, and near 1 if they are clear already. The share differs from call to
+    call, and so do the starts that come of it.
+    """
+    correlation = ((points[1:] * points[:-1]).sum(0) / points.square().sum(0)).nan_to_num().clamp(0, 1)
+    share = 4 * correlation * (1 - correlation) * torch.rand((), device=points.device)
+    result = points.clone()
+    for lag in 1, 2:
+        result[lag:] += share**lag * points[:-lag]
+        result[:-lag] += share**lag * points[lag:]
+    return result
+
+
 def _seed(points: Tensor, anchors: Tensor, anchored: Tensor) -> Tensor:
     """Greedy k-means++: of a few points drawn far from the centres so far, take the one that helps most."""
     centres = anchors.clone()

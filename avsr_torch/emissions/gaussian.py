@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from avsr_torch.emissions import quadratic
 from avsr_torch.emissions.categorical import draw
 from avsr_torch.emissions.checks import check_inputs, check_parameters, check_states, checked_sizes
-from avsr_torch.emissions.clustering import cluster, cluster_by_context
+from avsr_torch.emissions.clustering import cluster, cluster_by_context, smoothed
 from avsr_torch.hmm.model_parameters import log_rows, shaped
 from avsr_torch.hmm.precision import reads_in_float64, writes_in_float64
 from avsr_torch.hmm.tracking import can_inspect, is_tracked
@@ -215,7 +215,7 @@ class GaussianMixture(nn.Module):
         if self.mixtures > 1 and (states is None or (states < 0).all()):
             states = cluster_by_context(points, self.num_states, self.mixtures)
         else:
-            states = cluster(points, self.num_states, states, restarts=2)
+            states = cluster(smoothed(points), self.num_states, states, restarts=2)
         components = states * self.mixtures
         for members in states.argsort().split(states.bincount().tolist()):
             components[members] += cluster(points[members], self.mixtures)
