@@ -17,6 +17,7 @@ from avsr_torch.evaluation.results import Results
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training import ranks
 from avsr_torch.training.checkpoints import writing
+from avsr_torch.training.output_lock import locked
 
 
 def run(overrides: Sequence[str]) -> int:
@@ -36,12 +37,14 @@ def measure(config: DictConfig, directory: Path) -> float:
     bench = build_bench(config, model.streams, Condition.of(jobs.instantiate(config.corruption)))
     if not config.conditions and bench.methods is None:
         bench = replace(bench, methods=[fusion])
-    fold = datasets.splits(config.data, ("dev", "test") if bench.oracles else ("test",)).sealed()
+    parts = ("dev", "test") if bench.oracles else ("test",)
+    fold = datasets.splits(config.data, parts, grammar=model.grammar).sealed()
     digest = model_fingerprint(saved, classes)
     decoding = fingerprint(digest, model.grammar.to_dict(), config.threshold) if config.conditions else None
-    trials = bench.run(model, fold, make_runner(config, directory), decoding)
-    results = replace(gather(config, [fold], [trials], fusion), model=digest)
-    return ranks.first(lambda: _tell(config, results, directory))
+    with locked(directory):
+        trials = bench.run(model, fold, make_runner(config, directory), decoding)
+        results = replace(gather(config, [fold], [trials], fusion), model=digest)
+        return ranks.first(lambda: _tell(config, results, directory))
 
 
 def _tell(config: DictConfig, results: Results, directory: Path) -> float:
@@ -56,6 +59,6 @@ def _tell(config: DictConfig, results: Results, directory: Path) -> float:
         print(
             f"{results.main}: WER {metrics['wer']:.2%} (95% interval {low:.2%} to {high:.2%}); "
             f"{metrics['words']} words, {metrics['substitutions']} substituted, {metrics['deletions']} deleted, "
-            f"{metrics['insertions']} inserted"
+            f"{metrics['insertions']} inserted; {metrics['rejected']:.1%} of the clips would be rejected"
         )
     return float(metrics["wer"])

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 def run_experiment(config: DictConfig, directory: Path) -> float:
     """Returns the mean over the folds of the default fusion's error rate on the dev clips."""
-    given = datasets.splits(config.data)
+    given = datasets.splits(config.data, grammar=datasets.grammar(config))
     recipe = recipes.build_recipe(config, given.train)
     bench = build_bench(config, recipe.streams, Condition())
     _check_methods(recipe, bench.methods or ())
@@ -128,15 +128,16 @@ def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[
 
 def conclude(results: Results, directory: Path) -> None:
     """Print the error rates, and write the report."""
-    columns = [Column(Text(results.label(method).replace(" (", "\n(")), justify="right") for method in results.methods]
-    table = Table("condition", *columns, box=None)
+    cells = {results.label(method).replace(" (", "\n("): (method, "wer") for method in results.methods}
+    cells |= {f"rejected by\n{results.label(method)}": (method, "rejected") for method in results.rejecting}
+    table = Table("condition", *(Column(Text(heading), justify="right") for heading in cells), box=None)
     for trial in results.trials:
-        rates = (f"{100 * results.metrics[trial.name, method]['wer']:.1f}" for method in results.methods)
+        rates = (f"{100 * results.metrics[trial.name, method][figure]:.1f}" for method, figure in cells.values())
         table.add_row(Text(trial.name), *rates)
     console = Console()
     # Wider than the terminal if need be, where rich would cut the figures short.
     console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
-    print(f"Word error rate in %, on {len(results.clips)} clips")
+    print(f"Word error rate in % before rejection, on {len(results.clips)} clips")
     console.print(table)
     print(f"Report: {write_report(directory)}")
 

@@ -11,6 +11,7 @@ from avsr_torch.cli.experiment import run_experiment
 from avsr_torch.cli.launch import launch
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training import ranks
+from avsr_torch.training.output_lock import locked
 
 
 def run(overrides: Sequence[str]) -> int:
@@ -19,8 +20,10 @@ def run(overrides: Sequence[str]) -> int:
 
 def train(config: DictConfig, directory: Path) -> float:
     """Write `directory/model`, or run an experiment there, and return the word error rate on the held-out clips."""
-    if config.get("protocol") or config.conditions or config.data.test is not None:
-        return run_experiment(config, directory)
-    ranks.first(lambda: check_destination(directory / "model", config.overwrite))
-    trained = recipes.fit(config, datasets.splits(config.data, ("train", "dev")), directory)
+    with locked(directory):
+        if config.get("protocol") or config.conditions or config.data.test is not None:
+            return run_experiment(config, directory)
+        ranks.first(lambda: check_destination(directory / "model", config.overwrite))
+        fold = datasets.splits(config.data, ("train", "dev"), grammar=datasets.grammar(config))
+        trained = recipes.fit(config, fold, directory)
     return trained.dev_wer.get(trained.model.default_fusion, math.nan)

@@ -21,8 +21,8 @@ from avsr_torch.evaluation.results import ORACLE, Trial, read_json, write_json
 from avsr_torch.evaluation.testing import Reader, Tester
 from avsr_torch.fusion import MaxStreamPosterior
 from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.corrupted import CorruptedRecording
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.recognition.measuring import CorruptedRecording
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training import ranks
 from avsr_torch.training.balance import with_audio_weight
@@ -117,7 +117,7 @@ def _tuned(
     candidates = {(name, weight): fusion for name, each in oracles.items() for weight, fusion in each.items()}
     said = [" ".join(example.words) for example in dev]
     found = tester.recognise(f"tuning: {condition.name}", dev, candidates)
-    errors = {key: error_counts(said, texts)[:, 1:].sum() for key, texts in found.items()}
+    errors = {key: error_counts(said, [each.text for each in own])[:, 1:].sum() for key, own in found.items()}
     tuned = {}
     for name, each in oracles.items():
         fewest = min(errors[name, weight] for weight in each)
@@ -144,7 +144,8 @@ def _trial(
         condition.name,
         condition.series,
         condition.level,
-        hypotheses={name: found[name] for name in fusions},
+        hypotheses={name: [each.text for each in found[name]] for name in fusions},
+        rejected={name: [each.rejected for each in found[name]] for name in fusions},
         weights={name: [weight] for name, (weight, _) in tuned.items()},
         frames=sum(example.length for example in examples),
         valid={name: sum(found["valid", name]) for name in tester.streams},

@@ -124,6 +124,7 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
         "results": results,
         "main": main,
         "methods": [results.label(method) for method in results.methods],
+        "rejecting": [results.label(method) for method in results.rejecting],
         "words": sum(len(text.split()) for text in results.references),
         "folds": len({clip["fold"] for clip in results.clips}),
         "has_oracle": any(method.endswith(ORACLE) for method in results.methods),

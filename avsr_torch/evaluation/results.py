@@ -33,7 +33,8 @@ class Trial:
     name: str
     series: str
     level: float | None
-    hypotheses: dict[str, list[str]]  # by method, for each clip
+    hypotheses: dict[str, list[str]]  # by method, for each clip, before rejection
+    rejected: dict[str, list[bool]] = field(default_factory=dict)  # likewise
     weights: dict[str, list[float]] = field(default_factory=dict)  # by oracle, the audio weight of each fold
     frames: int = 0
     valid: dict[str, int] = field(default_factory=dict)  # by stream, the frames on which it gave evidence
@@ -41,11 +42,15 @@ class Trial:
     chosen: dict[str, int] = field(default_factory=dict)  # by combination of streams, the frames on which MSP took it
     timelines: list[list[int]] = field(default_factory=list)  # for the first few clips, indices into `chosen`, or -1
 
+    def __post_init__(self) -> None:
+        self.rejected = {method: [False] * len(texts) for method, texts in self.hypotheses.items()} | self.rejected
+
     def __add__(self, other: "Trial") -> "Trial":
         """The results of two folds as one. A method that either lacks is dropped."""
         return replace(
             self,
             hypotheses=_joined(self.hypotheses, other.hypotheses),
+            rejected=_joined(self.rejected, other.rejected),
             weights=_joined(self.weights, other.weights),
             frames=self.frames + other.frames,
             valid=_summed(self.valid, other.valid),
@@ -99,7 +104,12 @@ class Results:
 
     @cached_property
     def metrics(self) -> dict[tuple[str, str], dict[str, Any]]:
-        return {cell: summarise(counts) for cell, counts in self.counts.items()}
+        return {cell: self.metrics_of(*cell, range(len(self.clips))) for cell in self.counts}
+
+    def metrics_of(self, condition: str, method: str, clips: Sequence[int]) -> dict[str, Any]:
+        """The errors on those clips before rejection, and the fraction of them that is `rejected`."""
+        rejected = next(trial.rejected[method] for trial in self.trials if trial.name == condition)
+        return summarise(self.counts[condition, method][clips]) | {"rejected": float(np.mean(np.take(rejected, clips)))}
 
     @cached_property
     def mean_wer(self) -> dict[str, float]:
@@ -108,6 +118,11 @@ class Results:
             method: mean(metrics["wer"] for (_, tested), metrics in self.metrics.items() if tested == method)
             for method in self.methods
         }
+
+    @cached_property
+    def rejecting(self) -> list[str]:
+        """The methods that rejected any clip."""
+        return [method for method in self.methods if any(any(each.rejected.get(method, ())) for each in self.trials)]
 
     def label(self, method: str) -> str:
         fusion = method.removesuffix(ORACLE)
@@ -125,8 +140,8 @@ class Results:
         remove_report(directory)
         write_json(directory / RESULTS, asdict(self), indent=None)
         write_json(directory / _METRICS, metrics)
-        rows = zip(self.clips, first.hypotheses[self.main], strict=True)
-        write_csv(directory / _HYPOTHESES, [clip | {"hypothesis": text} for clip, text in rows])
+        rows = zip(self.clips, first.hypotheses[self.main], first.rejected[self.main], strict=True)
+        write_csv(directory / _HYPOTHESES, [clip | {"hypothesis": text, "rejected": no} for clip, text, no in rows])
 
 
 def clip_record(utterance: Utterance, fold: str) -> dict[str, Any]:
@@ -148,6 +163,7 @@ def merged(runs: Sequence[Results]) -> Results | None:
         trials[trial.name] = replace(
             trial if trial.chosen else seen,
             hypotheses=seen.hypotheses | trial.hypotheses,
+            rejected=seen.rejected | trial.rejected,
             weights=seen.weights | trial.weights,
         )
     return replace(first, main=runs[-1].main, trials=list(trials.values()))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from avsr_torch.evaluation.metrics import confusions, holm, paired_test, summarise
+from avsr_torch.evaluation.metrics import confusions, holm, paired_test
 from avsr_torch.evaluation.results import Results
 
 Rows = list[dict[str, Any]]
@@ -61,9 +61,10 @@ def speaker_rows(results: Results) -> Rows:
     for index, speaker in enumerate(results.speakers):
         clips[speaker].append(index)
     return [
-        {"speaker": speaker, "condition": condition, "method": results.label(method), **_flat(summarise(counts[own]))}
+        {"speaker": speaker, "condition": condition, "method": results.label(method)}
+        | _flat(results.metrics_of(condition, method, own))
         for speaker, own in clips.items()
-        for (condition, method), counts in results.counts.items()
+        for condition, method in results.counts
     ]
 
 

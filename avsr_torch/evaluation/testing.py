@@ -66,9 +66,10 @@ class Tester:
         fusions: Mapping[Any, Fusion],
         readers: Mapping[Any, Reader] | None = None,
     ) -> dict[Any, list[Any]]:
-        """Each example's text under each of `fusions`, and what other `readers` make of the same scores."""
+        """Each example's `Hypothesis` under each of `fusions`, and what other `readers` make of the same scores."""
         model, places = self.model, {id(example): place for place, example in enumerate(examples)}
-        every = {key: partial(model.decode, fusion=fusion) for key, fusion in fusions.items()} | dict(readers or {})
+        every: dict[Any, Reader] = {key: partial(model.hypotheses, fusion=fusion) for key, fusion in fusions.items()}
+        every |= readers or {}
 
         def collect(batch: Batch) -> Statistics:
             scores = model.scorer(batch.observations, self._scored)

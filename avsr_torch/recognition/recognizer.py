@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,13 @@ from avsr_torch.recognition.transcript import Transcript, Word
 from avsr_torch.recognition.transcription import transcribe
 
 _FUSED_AT_ONCE = 1_200_000  # scores a thread; on a CPU, more than this leave the cache before the search reads them
+
+
+class Hypothesis(NamedTuple):
+    """A sequence's best sentence, which is empty where there is no evidence or no sentence fits."""
+
+    text: str
+    rejected: bool  # whether its confidence is below the threshold
 
 
 class Recognizer(nn.Module):
@@ -120,9 +127,13 @@ class Recognizer(nn.Module):
             return fusion.networks(fusion.rule, self.grammar, fusion.word_penalty)
         return self.network(fusion.word_penalty)
 
-    @torch.no_grad()
     def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
         """The text of each sequence of a batch. It is empty where there is no evidence, no fit, or a rejection."""
+        return ["" if each.rejected else each.text for each in self.hypotheses(scores, fusion)]
+
+    @torch.no_grad()
+    def hypotheses(self, scores: Scores, fusion: Fusion) -> list[Hypothesis]:
+        """Each sequence's best sentence, whether it is rejected or not."""
         fusion = fusion.to(self.device)  # it may be a copy that is no part of this module
         network, informed, found = self.network_of(fusion), fusion.informed(scores), []
         threshold = self._threshold_of(fusion)
@@ -133,8 +144,10 @@ class Recognizer(nn.Module):
             fused = fusion(part, self.words)
             heard = best_paths(fused, part.lengths * informed[rows].any(1), network, self.words)
             sure = fusion.confidences(fused, part, heard, network, self.words) if threshold else [[]] * len(heard)
-            found += [path.segments if _accepted(own, threshold) else [] for path, own in zip(heard, sure, strict=True)]
-        return [" ".join(self.words.vocabulary[segment.word] for segment in segments) for segments in found]
+            for path, own in zip(heard, sure, strict=True):
+                text = " ".join(self.words.vocabulary[segment.word] for segment in path.segments)
+                found.append(Hypothesis(text, bool(text) and not _accepted(own, threshold)))
+        return found
 
     @torch.no_grad()
     def transcribe(

@@ -22,7 +22,7 @@ def error_rates(synthetic_run, tmp_path_factory):
     def rates(*corruptions):
         clips = Clips(model, model.fusions, Runner(folder), FeatureCache(folder), workers=0)
         found = clips.recognise("testing", clips.read(test, [corruptions])[0], dict(model.fusions))
-        return {name: jiwer.wer([each.text for each in test], texts) for name, texts in found.items()}
+        return {name: jiwer.wer(*([each.text for each in own] for own in (test, found[name]))) for name in found}
 
     return rates
 
