@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.data.cache import FeatureCache, default_directory
+from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
 from avsr_torch.data.corruption import Shift, WhiteNoise
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.fusion import ProductHMM
@@ -38,7 +38,7 @@ def main() -> None:
     arguments = parser.parse_args()
     model, utterances = Recognizer.load(arguments.model), read_manifest(arguments.manifest)
     # Not the default seed, so that the noise is not the one that the SNR map was fitted on.
-    corpus = Corpus(model.streams, FeatureCache(default_directory()), seed=1)
+    corpus = Corpus(model.streams, FeatureCache(default_directory(), size_limit()), seed=1)
     fusions = {name: [with_audio_weight(model.fusion(name), weight) for weight in WEIGHTS] for name in MAPPED}
     fusions |= {name: [model.fusion(name)] for name in MAPPED.values() if name in model.fusions}
     rule = model.fusion("async").rule
@@ -47,7 +47,7 @@ def main() -> None:
 
     def collect(batch: Batch) -> Statistics:
         scores = model.scorer(batch.observations, {name for each in fusions.values() for name in each[0].streams})
-        return {name: word_errors(model, batch, scores, each) for name, each in fusions.items()}
+        return {name: word_errors(model, batch, scores, each).sum(0) for name, each in fusions.items()}
 
     each_model = "at 0.7 | best (weight) | SNR map"
     print(f"| Condition | Model 1: {each_model} | Model 2: {each_model} | Lag 4, unpruned: at 0.7 |")

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.media import Recording
-from avsr_torch.evaluation.duplicates import overlaps, same_sound, signature
+from avsr_torch.data.overlaps import overlaps
+from avsr_torch.evaluation.duplicates import same_sound, signature
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar
 from avsr_torch.recognition.measuring import CachedSource

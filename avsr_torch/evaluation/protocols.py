@@ -14,8 +14,8 @@ from typing import TypeVar
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.overlaps import overlaps
 from avsr_torch.errors import InputError, listing
-from avsr_torch.evaluation.duplicates import overlaps
 from avsr_torch.language import split_words
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,8 @@ from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
-from avsr_torch.training.corpus import Batch, Corpus, Example
+from avsr_torch.training.corpus import LONGEST_CLIP, Batch, Corpus, Example
+from avsr_torch.training.cross_fitting import CrossFitting
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
 from avsr_torch.training.passes import Runner, Statistics
 from avsr_torch.training.recipe import Trained
@@ -79,7 +80,7 @@ class Adaptation:
 
             def read(part: Sequence[Utterance]) -> tuple[list[Example], list[str]]:
                 copies = [Example(each, version) for each in part for version in self.versions]
-                measured = corpus.measure(copies, runner, "reading the clips") if copies else []
+                measured = corpus.measure(copies, runner, "reading the clips", LONGEST_CLIP) if copies else []
                 return selection.sound_clips(measured, model.grammar, model.words)
 
             (examples, skipped), (dev, dev_skipped) = read(utterances), read(dev_utterances or ())
@@ -95,7 +96,9 @@ class Adaptation:
                 if isinstance(network, NeuralEmissions):
                     self._fine_tune(name, network, aligner, corpus, examples, runner)
             model.threshold, model.strict_threshold = 0.0, None  # they were calibrated for other speakers
-            return Trained(model.eval(), balance(model, corpus, dev, runner) if dev else {}, skipped + dev_skipped)
+            dev = selection.unheard(dev, examples)
+            dev_wer = balance(model, corpus, dev, runner, CrossFitting(dev)) if dev else {}
+            return Trained(model.eval(), dev_wer, skipped + dev_skipped)
 
     def _emissions(self) -> dict[str, nn.Module]:
         """The emission models of the shared word models. A product HMM's own ones have other states."""

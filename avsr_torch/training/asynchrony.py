@@ -51,6 +51,13 @@ class Asynchrony:
         model = context.model
         streams = sorted(scored_streams(model), key=lambda name: name != "audio")
         if self.weights is None and len(streams) != 2:
+            if len(streams) > 2:
+                log.warning(
+                    "No fusion async: a product HMM of %d streams has many states. To train one, name two or more "
+                    "streams and their weights, as in '+stages.asynchrony.weights={%s:0.5,%s:0.5}'",
+                    len(streams),
+                    *streams[:2],
+                )
             return
         synchronous, scales = _as_weighted(model, streams)
         weights = self.weights or synchronous or dict(zip(streams, _WEIGHTS, strict=True))

@@ -1,18 +1,21 @@
 """Balances each fusion's scores against the transitions and the grammar, on held-out clips."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 from itertools import product
 
 import jiwer
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.corpus import Batch, Corpus, Example
+from avsr_torch.training.cross_fitting import CrossFitting
 from avsr_torch.training.passes import Runner, Statistics
 
 # Of settings that tie, the first wins, and those that a fusion has already come first.
@@ -37,31 +40,46 @@ def with_audio_weight(fusion: Fusion, weight: float) -> Fusion:
 
 
 def word_errors(model: Recognizer, batch: Batch, scores: Scores, fusions: Sequence[Fusion]) -> Tensor:
-    """The number of errors that each of `fusions` makes on the batch."""
+    """`[clips, fusions]`: the number of errors on each clip of the batch, before rejection."""
     said = [" ".join(example.words) for example in batch.examples]
-    counts = (jiwer.process_words(said, model.decode(scores, fusion)) for fusion in fusions)
-    return torch.tensor([each.substitutions + each.deletions + each.insertions for each in counts])
+    found = ([each.text for each in model.hypotheses(scores, fusion)] for fusion in fusions)
+    return torch.tensor([list(map(_errors, said, texts)) for texts in found]).T
 
 
-def balance(model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner) -> dict[str, float]:
-    """Give each fusion the scale and word penalty with the fewest errors, and return the word error rates."""
-    candidates = {
-        name: [
-            Fusion(fusion.rule, fusion.scale * scale, penalty * scale)
-            for scale, penalty in product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
-        ]
-        for name, fusion in model.fusions.items()
-    }
+@lru_cache(maxsize=2**12)  # most fusions find the same words
+def _errors(said: str, found: str) -> int:
+    counts = jiwer.process_words(said, found)
+    return counts.substitutions + counts.deletions + counts.insertions
 
-    def collect(batch: Batch) -> Statistics:
-        scores = model.scorer(batch.observations, {name for each in model.fusions.values() for name in each.streams})
-        return {name: word_errors(model, batch, scores, fusions) for name, fusions in candidates.items()}
 
-    errors = runner.total("balancing on held-out clips", model, corpus.batches(examples, model.streams), collect)
-    words = sum(len(example.words) for example in examples)
-    rates = {}
-    for name, fusions in candidates.items():
-        fewest, index = min((count, index) for index, count in enumerate(errors[name].tolist()))
-        model.fusions[name].scale, model.fusions[name].word_penalty = fusions[index].scale, fusions[index].word_penalty
-        rates[name] = fewest / words
+def balance(
+    model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner, cross_fitting: CrossFitting
+) -> dict[str, float]:
+    """Give each fusion the scale and word penalty with the fewest errors, and return cross-fitted word error rates."""
+
+    def errors_on(half: Set[Utterance], stand_ins: Mapping[str, Fusion]) -> Statistics:
+        fusions = dict(model.fusions.items()) | dict(stand_ins)
+        streams = {name for each in fusions.values() for name in each.streams}
+        candidates = {name: _candidates(fusion) for name, fusion in fusions.items()}
+
+        def collect(batch: Batch) -> Statistics:
+            scores = model.scorer(batch.observations, streams)
+            return {name: word_errors(model, batch, scores, each).sum(0) for name, each in candidates.items()}
+
+        batches = corpus.batches([each for each in examples if each.utterance in half], model.streams)
+        modules = nn.ModuleList([model, *stand_ins.values()])
+        none = {name: torch.zeros(len(each), dtype=torch.long) for name, each in candidates.items()}
+        return runner.total("balancing on held-out clips", modules, batches, collect) or none
+
+    first, second = map(errors_on, cross_fitting.halves, cross_fitting.stand_ins)
+    words, rates = sum(len(example.words) for example in examples), {}
+    for name, fusion in model.fusions.items():
+        best = _candidates(fusion)[(first[name] + second[name]).argmin()]
+        fusion.scale, fusion.word_penalty = best.scale, best.word_penalty
+        rates[name] = int(first[name][second[name].argmin()] + second[name][first[name].argmin()]) / words
     return rates
+
+
+def _candidates(fusion: Fusion) -> list[Fusion]:
+    settings = product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
+    return [Fusion(fusion.rule, fusion.scale * scale, penalty * scale) for scale, penalty in settings]

@@ -7,6 +7,7 @@ from torch import nn
 
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.corpus import Corpus, Example
+from avsr_torch.training.cross_fitting import CrossFitting
 from avsr_torch.training.damage import Copy
 from avsr_torch.training.gmm import GmmSettings
 from avsr_torch.training.passes import Runner
@@ -31,6 +32,7 @@ class Context:
     runner: Runner
     settings: GmmSettings
     seed: int
+    cross_fitting: CrossFitting  # a fusion that is fitted to `dev` is added through this
     learns_dev: bool = False  # whether `dev` is a part of the training set, to be learned from after the last stage
     with_dev: dict[str, nn.Module] = field(default_factory=dict)  # emission models to put in place then
     folds: list[Fold] = field(default_factory=list)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.media import Clip, Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
@@ -20,6 +21,9 @@ from avsr_torch.language import split_words
 from avsr_torch.recognition.measuring import CachedSource, Decoded
 from avsr_torch.recognition.observations import Observations, describe_gap
 from avsr_torch.training.passes import Batches, Runner
+
+LONGEST_CLIP = 60.0
+"""Seconds, in training. Aligning a clip takes memory in proportion to its length times its number of words."""
 
 _BATCH_FRAMES = 10_000
 _UNEVEN, _UNEVEN_FRAMES = 0.15, 20  # how much shorter than its clip an array may be before that is told
@@ -79,13 +83,16 @@ class Corpus:
         cores = min(torch.get_num_threads(), os.cpu_count() or 1)
         self.workers = workers if workers is not None else cores if cores > 1 else 0
 
-    def measure(self, examples: Sequence[Example], runner: Runner, title: str) -> list[Example]:
+    def measure(
+        self, examples: Sequence[Example], runner: Runner, title: str, longest: float = math.inf
+    ) -> list[Example]:
         """Fill the cache, and return the examples with what that showed. A clip that fails has its `error` set.
 
-        Neighbours that are one clip under several corruptions share the work of decoding it.
+        Neighbours that are one clip under several corruptions share the work of decoding it. A clip of more than
+        `longest` seconds fails, without being decoded.
         """
         runs = [list(run) for _, run in groupby(range(len(examples)), lambda index: examples[index].utterance.clip)]
-        batches = Batches(runs, partial(_survey, self._sources, examples), self.workers)
+        batches = Batches(runs, partial(_survey, self._sources, examples, longest), self.workers)
         try:
             found = runner.total(title, nn.Module(), batches, lambda facts: {"clips": list(facts)}).get("clips", [])
         except RuntimeError as error:
@@ -143,17 +150,30 @@ def _by_length(examples: Sequence[Example]) -> list[list[Example]]:
 
 
 def _survey(
-    sources: Mapping[str, CachedSource], examples: Sequence[Example], run: Sequence[int]
+    sources: Mapping[str, CachedSource], examples: Sequence[Example], longest: float, run: Sequence[int]
 ) -> list[dict[str, Any]]:
     decoded = Decoded() if len(run) > 1 else None
-    return [_facts(sources, examples[index], decoded) for index in run]
+    return [_facts(sources, examples[index], decoded, longest) for index in run]
 
 
-def _facts(sources: Mapping[str, CachedSource], example: Example, decoded: Decoded | None) -> dict[str, Any]:
+def _check_length(clip: Clip, seconds: float, longest: float) -> None:
+    if seconds > longest:
+        advice = "cut it into sentences, for instance with a manifest's columns start and end"
+        raise InputError(
+            f"{clip.path}: lasts {seconds:.0f} s, and training takes at most {longest:g} s a clip: {advice}"
+        )
+
+
+def _facts(
+    sources: Mapping[str, CachedSource], example: Example, decoded: Decoded | None, longest: float
+) -> dict[str, Any]:
     clip, frames, usable, warnings = example.utterance.clip, {}, set(), []
     for name, source in sources.items():
         try:
+            if clip.has_media and not frames and longest < math.inf:
+                _check_length(clip, Recording(clip).duration, longest)
             signal, decoding = source(clip, example.corruptions, decoded)
+            _check_length(clip, signal.clock_frames / FRAME_RATE, longest)  # arrays, and headers with no duration
         except InputError as error:
             return {"error": str(error)}
         frames[name] = signal.clock_frames

@@ -18,6 +18,7 @@ from avsr_torch.recognition import Recognizer
 from avsr_torch.training.corpus import Batch, Corpus, Example
 from avsr_torch.training.passes import Batches, Runner, Statistics
 from avsr_torch.training.reestimation import Aligner, Reestimation
+from avsr_torch.training.selection import short_clips
 from avsr_torch.training.speech import near_speech, speech_spans
 from avsr_torch.training.stream_stages import StreamStages
 
@@ -84,6 +85,7 @@ class GmmStages:
     ) -> None:
         self.model, self.settings, self.corpus, self.examples, self.runner = model, settings, corpus, examples, runner
         self.first = next(iter(model.streams))
+        self._short = short_clips([each for each in examples if self.first in each.usable])
         self._spans: dict[Clip, tuple[int, int]] = {}
 
     def stages(self) -> list[Callable[[], None]]:
@@ -119,8 +121,8 @@ class GmmStages:
         gaussians, silence = self._gaussians(name), model.words.silence_states
         em = Reestimation(Aligner(model, {name: 1.0}), [name], self.settings.variance_floor, self.settings.prior_count)
         if model.streams[name].source.medium == "audio":
-            self._spans = speech_spans([each for each in self.examples if name in each.usable], self.runner)
-        batches = self._first_batches(self.examples)
+            self._spans = speech_spans(self._short, self.runner)
+        batches = self._first_batches()
 
         def edges(batch: Batch) -> Statistics:
             features, valid = model.scorer.inputs(batch.observations, name)
@@ -146,8 +148,7 @@ class GmmStages:
         The states share one variance, so that none can grow broad enough to swallow its neighbours.
         """
         aligner, passes = Aligner(self.model, {self.first: 1.0}), self.settings.flat_start_iterations
-        batches = self._first_batches(self.examples)
-        self._reestimate(f"{self.first}: flat start", aligner, batches, [self.first], passes, _POOLED)
+        self._reestimate(f"{self.first}: flat start", aligner, self._first_batches(), [self.first], passes, _POOLED)
 
     def reestimate(
         self, title: str, guide: Mapping[str, float], trained: Sequence[str], passes: int, mixtures: int = 1
@@ -159,16 +160,16 @@ class GmmStages:
         batches = self.corpus.batches(self.examples, self.model.scorer.parts([*guide, *trained]))
         self._reestimate(title, aligner, batches, trained, passes, self.settings.prior_count)
 
-    def _first_batches(self, examples: Sequence[Example]) -> Batches:
+    def _first_batches(self) -> Batches:
         """For the passes before the words have their shape."""
-        return near_speech(self.corpus.batches(examples, [self.first]), self.first, self._spans)
+        return near_speech(self.corpus.batches(self._short, [self.first]), self.first, self._spans)
 
     def _reestimate(
         self, title: str, aligner: Aligner, batches: Batches, trained: Sequence[str], passes: int, prior_count: float
     ) -> None:
         model, settings = self.model, self.settings
         em = Reestimation(aligner, trained, settings.variance_floor, prior_count)
-        frames = sum(example.length for example in self.examples)
+        frames = sum(example.length for group in batches.groups for example in group)
 
         def update(total: Statistics) -> None:
             em.update(total)
@@ -193,9 +194,8 @@ class GmmStages:
             frames = occupancy.sum(1, dtype=torch.float64)
             return {"frames": frames.new_zeros(old.num_columns).index_add_(0, columns.flatten(), frames.flatten())}
 
-        examples = [example for example in self.examples if self.first in example.usable]
-        total = self.runner.total("word durations", model, self._first_batches(examples), collect)
-        spoken = Counter(word for example in examples for word in example.words)
+        total = self.runner.total("word durations", model, self._first_batches(), collect)
+        spoken = Counter(word for example in self._short for word in example.words)
         visits = total["frames"].cpu().split(old.sizes)
         states = {
             word: round(float(frames.sum()) / max(spoken[word], 1) / self.settings.frames_per_state)

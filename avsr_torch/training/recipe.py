@@ -23,7 +23,8 @@ from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
 from avsr_torch.training.calibration import Calibration
 from avsr_torch.training.context import Context
-from avsr_torch.training.corpus import Corpus, Example
+from avsr_torch.training.corpus import LONGEST_CLIP, Corpus, Example
+from avsr_torch.training.cross_fitting import CrossFitting
 from avsr_torch.training.gmm import GmmSettings, GmmStages, add_guide
 from avsr_torch.training.noise import robust_name
 from avsr_torch.training.passes import Runner
@@ -40,7 +41,7 @@ _DEFAULTS = ("adaptive", "msp", "robust_audio")
 @dataclass
 class Trained:
     model: Recognizer
-    dev_wer: dict[str, float]  # by fusion; empty if no clip could be held out
+    dev_wer: dict[str, float]  # by fusion, cross-fitted; empty if no clip could be held out
     skipped: list[str]  # a message for each clip that was left out
 
 
@@ -79,7 +80,8 @@ class Recipe:
         """Without `dev_utterances`, a part of `utterances` stands in for them, and is learned from last."""
         parts = utterances, dev_utterances or ()
         examples, dev = ([Example(each, version) for each in part for version in self.versions] for part in parts)
-        grammar = self.grammar or selection.default_grammar([*examples, *dev][:: len(self.versions)])
+        transcripts = [*examples, *dev][:: len(self.versions)]
+        grammar = self.grammar or selection.default_grammar(transcripts)
         first_words = self.settings.first_words(grammar.vocabulary)
         # Mistakes in the settings or the text show before minutes are spent on decoding.
         possible = self.possible_fusions()
@@ -90,12 +92,13 @@ class Recipe:
             stream.source.prepare()
 
         measurer = Corpus(self.streams, cache, None, workers, self.seed)
-        measured = measurer.measure([*examples, *dev], runner, "reading the clips")
+        measured = measurer.measure([*examples, *dev], runner, "reading the clips", LONGEST_CLIP)
         examples, skipped = selection.sound_clips(measured[: len(examples)], grammar, first_words)
         dev, dev_skipped = selection.sound_clips(measured[len(measured) - len(dev) :], grammar, first_words)
         if warnings := [warning for example in [*examples, *dev] for warning in example.warnings]:
             log.warning(listing("Used as far as they go", warnings))
         model = self._untrained(self._present(examples), selection.spoken_part(grammar, examples))
+        dev = selection.unheard(dev, examples)
         held_out = not dev
         if held_out:
             examples, dev = selection.hold_out(examples, self.seed)
@@ -110,7 +113,8 @@ class Recipe:
             # A held-out clip with a word that has no model counts in the error rate, but no stage can learn from it.
             sayable = [each for each in dev if model.grammar.accepts(each.words)]
             unsayable = [each for each in dev if not model.grammar.accepts(each.words)]
-            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed, held_out)
+            halves = CrossFitting(dev)
+            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed, halves, held_out)
             likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
             last = [stage for stage in self.stages if isinstance(stage, Calibration)]
             for later_stage in self.stages:
@@ -122,7 +126,10 @@ class Recipe:
                 log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
             if unsayable and context.corpus is not corpus:
                 unsayable = context.corpus.measure(unsayable, runner, "reading the other held-out clips")
-            dev_wer = balance(model, context.corpus, [*context.dev, *unsayable], runner) if dev else {}
+            judged = model
+            if self.grammar is None and selection.repeats_phrases(transcripts):  # the list has the dev clips' own text
+                judged = model.with_grammar(Grammar.from_phrases(dict.fromkeys(each.words for each in examples)))
+            dev_wer = balance(judged, context.corpus, [*context.dev, *unsayable], runner, halves) if dev else {}
             for later_stage in last:
                 later_stage(context)
             model.scorer.emissions.update(context.with_dev)

@@ -1,5 +1,6 @@
 """Sequence training: each clip's transcript against all that the grammar allows."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from avsr_torch.training.context import Context
 from avsr_torch.training.corpus import Batch
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
 from avsr_torch.training.reestimation import transcript_grammar
+
+log = logging.getLogger(__name__)
 
 
 class SentenceLoss:
@@ -69,7 +72,9 @@ class SequenceStage:
     def __call__(self, context: Context) -> None:
         model = context.model
         for stream in model.streams:
-            if stream in self.emissions and len(context.train) >= self.fewest_clips:
+            if stream in self.emissions and len(context.train) < self.fewest_clips:
+                log.info("No sequence training of %s, which needs %d training clips", stream, self.fewest_clips)
+            elif stream in self.emissions:
                 name = mmi_name(stream)
                 model.scorer.emissions[name] = deepcopy(model.scorer.emissions[stream])
                 model.scorer.derived[name] = (stream,)

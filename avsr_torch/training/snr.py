@@ -1,7 +1,7 @@
 """The stage that maps a blind estimate of the SNR to the stream weight, which Dupont and Luettin only propose."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.data.corruption import WhiteNoise
+from avsr_torch.data.manifest import Utterance
 from avsr_torch.features.audio import SoundSource
 from avsr_torch.features.audio.snr import BlindSnr
 from avsr_torch.features.stream import Stream
@@ -65,26 +66,34 @@ class SnrMap:
 
         def collect(batch: Batch) -> Statistics:
             scores = model.scorer(batch.observations, names)
-            errors = {name: word_errors(model, batch, scores, fusions) for name, fusions in candidates.items()}
-            return {"errors": errors, "estimates": [scores.scores[ESTIMATE][scores.valid[ESTIMATE]][:, 0].cpu()]}
+            errors = torch.stack([word_errors(model, batch, scores, fusions) for fusions in candidates.values()], 1)
+            clips = list(zip((each.utterance for each in batch.examples), errors, strict=True))
+            return {"errors": clips, "estimates": [scores.scores[ESTIMATE][scores.valid[ESTIMATE]][:, 0].cpu()]}
 
         noisy = [replace(example, corruptions=noise) for example in dev.values() for noise in self._conditions]
         noisy = corpus.measure(noisy, context.runner, "adding noise to the held-out clips")
-        totals = {}
+        by_snr = {}  # each clip's errors [fusions, weights]
         for index, noise in enumerate(self._conditions):
             title = f"stream weight: {f'{noise[0].snr:g} dB' if noise else 'clean'}"
             batches = corpus.batches(noisy[index :: len(self._conditions)], model.streams)
             total = context.runner.total(title, model, batches, collect)
-            totals[round(float(torch.cat(total["estimates"]).median()), 1)] = total["errors"]
+            by_snr[round(float(torch.cat(total["estimates"]).median()), 1)] = total["errors"]
+        snrs = sorted(by_snr)
 
-        snrs = sorted(totals)
-        for name, base in bases.items():
-            weights = rising_weights(torch.stack([totals[snr][name] for snr in snrs]), _WEIGHTS)
+        def fit(heard: Set[Utterance]) -> dict[str, Fusion]:
+            errors = torch.stack([sum(own * (clip in heard) for clip, own in by_snr[snr]) for snr in snrs], 1)
+            fusions = {}
+            for (name, base), own in zip(bases.items(), errors, strict=True):
+                weighting = SnrWeighting(streams, snrs, rising_weights(own, _WEIGHTS), ESTIMATE)
+                product = isinstance(base.rule, ProductHMM)
+                rule = base.rule.reweighted(weighting=weighting) if product else FrameWeightedProduct(weighting)
+                fusions[name] = Fusion(rule)
+            return fusions
+
+        context.cross_fitting.add_fusions(model, fit)
+        for name in bases:
+            weights = model.fusions[name].rule.weighting.weights
             log.info("%s: audio weight %s", name, ", ".join(map("{} at {} dB".format, weights, snrs)))
-            weighting = SnrWeighting(streams, snrs, weights, ESTIMATE)
-            product = isinstance(base.rule, ProductHMM)
-            rule = base.rule.reweighted(weighting=weighting) if product else FrameWeightedProduct(weighting)
-            cast(nn.ModuleDict, model.fusions)[name] = Fusion(rule)
 
 
 def rising_weights(errors: Tensor, weights: Sequence[float]) -> list[float]:

@@ -3,7 +3,8 @@
 import logging
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from copy import deepcopy
 from dataclasses import dataclass
 from statistics import mean
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from avsr_torch.data.manifest import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import AdaptiveFusion, ProductHMM
 from avsr_torch.recognition.decoding import Fusion
@@ -72,21 +74,32 @@ class Weighting:
             name: next(each for each in (robust_name(name), mmi_name(name), name) if each in model.scorer.emissions)
             for name in streams
         }
-        with seeded(context.seed):
-            adaptive = AdaptiveFusion(list(best.values()), model.words.silence_states)
-        fusions["adaptive"] = Fusion(adaptive, _SCALE)
-        learned = {
+        untrained = {
             name: fusion
             for name, fusion in fusions.items()
             if not isinstance(fusion.rule, ProductHMM) and any(each.requires_grad for each in fusion.parameters())
         }
-        names = list(dict.fromkeys(name for fusion in learned.values() for name in fusion.streams))
-        adaptive.calibrate(*_padded(_score(context, examples[:_CALIBRATION_CLIPS], names)).scores[:2])
-        clips = _score(context, self._damaged(context, examples, streams), names)
-        for name, fusion in learned.items():
-            self._fit(context, name, fusion, clips, {*streams[1:], *adaptive.streams[1:]})
-        if "async" in fusions and set(fusions["async"].streams) == set(streams):
-            fusions["async_adaptive"] = Fusion(fusions["async"].rule.reweighted(None, adaptive.weighting, best), _SCALE)
+        with seeded(context.seed):
+            untrained["adaptive"] = Fusion(AdaptiveFusion(list(best.values()), model.words.silence_states), _SCALE)
+        names = list(dict.fromkeys(name for fusion in untrained.values() for name in fusion.streams))
+        clean = _score(context, examples[:_CALIBRATION_CLIPS], names)
+        damaged = _score(context, self._damaged(context, examples, streams), names)
+
+        def fit(heard: Set[Utterance]) -> dict[str, Fusion]:
+            learned = deepcopy(untrained)
+            adaptive = learned["adaptive"].rule
+            if own := [clip for utterance, clip in clean if utterance in heard]:
+                adaptive.calibrate(*_padded(own).scores[:2])
+            clips = [clip for utterance, clip in damaged if utterance in heard]
+            for name, fusion in learned.items() if clips else ():
+                title = f"{name}: sequence training{'' if len(clips) == len(damaged) else ' on a half'}"
+                self._fit(context, title, fusion, clips, {*streams[1:], *adaptive.streams[1:]})
+            if "async" in fusions and set(fusions["async"].streams) == set(streams):
+                product = fusions["async"].rule.reweighted(None, adaptive.weighting, best)
+                learned["async_adaptive"] = Fusion(product, _SCALE)
+            return learned
+
+        context.cross_fitting.add_fusions(model, fit)
 
     def _damaged(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
         model = context.model
@@ -97,7 +110,7 @@ class Weighting:
         copies = context.corpus.measure(copies, context.runner, "damaging held-out clips")
         return [copy for copy in copies if copy.usable and not copy.error]
 
-    def _fit(self, context: Context, name: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
+    def _fit(self, context: Context, title: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
         def vary(clip: Scored, draw: random.Random) -> Scored:
             scores, valid, frames = dict(clip.scores.scores), dict(clip.scores.valid), int(clip.scores.lengths)
             # Scores that look sound and yet belong to another moment stand for the damage that nobody foresaw. The
@@ -129,13 +142,12 @@ class Weighting:
             return (sentences(rule.weighted(scores, valid, weights), batch.words, lengths) + price).mean()
 
         batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, _padded, vary)
-        title = f"{name}: sequence training"
         descend(context.runner, title, fusion.train(), fusion.parameters(), batches, loss, self._schedule, context.seed)
         fusion.eval()
 
 
-def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) -> list[Scored]:
-    """Each clip's scores as a batch of one, on the CPU."""
+def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) -> list[tuple[Utterance, Scored]]:
+    """Each clip, with its scores as a batch of one, on the CPU."""
     model = context.model
 
     def collect(batch: Batch) -> Statistics:
@@ -144,11 +156,8 @@ def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) 
         for row, example in enumerate(batch.examples):
             frames = row, None, slice(example.length)
             own = [{name: each[name][frames].to("cpu", copy=True) for name in names} for each in (scores, valid)]
-            clips.append(
-                Scored(
-                    Scores(own[0], own[1], torch.tensor([example.length])), [example.words], [bool(example.corruptions)]
-                )
-            )
+            alone = Scores(own[0], own[1], torch.tensor([example.length]))
+            clips.append((example.utterance, Scored(alone, [example.words], [bool(example.corruptions)])))
         return {"clips": clips}
 
     batches = context.corpus.batches(examples, model.streams)

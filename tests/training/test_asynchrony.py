@@ -1,5 +1,7 @@
 import json
+import re
 
+import numpy as np
 import pytest
 import torch
 
@@ -8,7 +10,7 @@ from avsr_torch.data.manifest import read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.training.asynchrony import Asynchrony
 from avsr_torch.training.balance import with_audio_weight
-from tests.commands import avsr
+from tests.commands import QUICK, avsr
 
 OWN = "stages.asynchrony.own={audio:{mixtures:2},video:{states:3}}"
 
@@ -106,3 +108,18 @@ def test_the_fitted_weight_rises_with_the_snr_and_helps_in_noise(own_run, synthe
 def test_bad_settings_are_refused_before_training(settings):
     with pytest.raises(InputError, match=f"stages.asynchrony.{next(iter(settings))}"):
         Asynchrony(**settings)
+
+
+def test_three_streams_get_a_product_hmm_when_asked_and_else_the_reason(tmp_path, caplog):
+    rng, rows = np.random.default_rng(0), ["a@100,b@100,c@100,text"]
+    for number in range(24):
+        ramp = np.linspace(-1, 1, 40)[:, None] * (1 if number % 2 else -1)
+        for stream in "abc":
+            np.save(tmp_path / f"{stream}{number}.npy", ramp + rng.normal(0, 0.1, (40, 2)))
+        rows.append(f"a{number}.npy,b{number}.npy,c{number}.npy,{'up' if number % 2 else 'down'}")
+    (tmp_path / "train.csv").write_text("\n".join(rows))
+    settings = f"data.train={tmp_path}/train.csv", *QUICK, "model.states=3", "stages.weighting=null"
+    assert avsr("train", *settings, f"output_dir={tmp_path}/default") == 0
+    advice = re.search(r"No fusion async: a product HMM of 3 streams .* as in '(.*)'", caplog.text)[1]
+    assert avsr("train", *settings, advice, f"output_dir={tmp_path}/asked") == 0
+    assert json.loads((tmp_path / "asked/training.json").read_text())["dev_wer"]["async"] == 0

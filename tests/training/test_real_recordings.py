@@ -1,9 +1,14 @@
 """Training on real speech. The test manifests are left to the published figures."""
 
 import json
+import random
+
+import torch
+from torch.nn.functional import pad
 
 from avsr_torch import Recognizer
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.data.media import Clip, Recording, write_media
 from tests.commands import avsr
 
 
@@ -47,3 +52,20 @@ def test_isolated_digits_are_learned_from_four_examples_each(real_data, tmp_path
     summary = json.loads((tmp_path / "run/training.json").read_text())
     assert summary["skipped"] == []
     assert summary["dev_wer"]["audio"] <= 0.05
+
+
+def test_one_long_clip_with_pauses_does_the_short_ones_no_harm(real_data, tmp_path):
+    spoken = [each for each in read_manifest(real_data / "digits/train.csv") if each.speaker == "jackson"]
+    train, dev = ([each for each in spoken if each.clip.path.stem[-1] in takes] for takes in ("0123", "45"))
+    draw = random.Random(0)
+    said = draw.choices(train, k=28)
+    sound = torch.cat([pad(Recording(each.clip).sound(8000), (draw.randint(8000, 15000), 0)) for each in said])
+    hiss = 0.01 * torch.randn(len(sound), generator=torch.Generator().manual_seed(0))
+    write_media(tmp_path / "long.wav", sound=sound + hiss, rate=8000)
+    train.append(Utterance(Clip(tmp_path / "long.wav"), " ".join(each.text for each in said), None, "long.wav"))
+    files = [
+        f"data.{name}={write_manifest(tmp_path / f'{name}.csv', own)}" for name, own in (("train", train), ("dev", dev))
+    ]
+    assert avsr("train", *files, "stages.noise=null", "stages.confidence=null", f"output_dir={tmp_path}/run") == 0
+    summary = json.loads((tmp_path / "run/training.json").read_text())
+    assert (summary["skipped"], summary["dev_wer"]["audio"]) == ([], 0)

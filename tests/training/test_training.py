@@ -12,6 +12,7 @@ from avsr_torch import Recognizer
 from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.training import corpus
+from avsr_torch.training.output_lock import locked
 from tests.commands import DRAWN_FACE, QUICK, avsr
 
 
@@ -160,3 +161,23 @@ def test_a_model_trained_on_a_gpu_loads_on_the_cpu(synthetic, tmp_path):
     assert avsr("train", *synthetic.overrides, "trainer.accelerator=cuda", f"output_dir={tmp_path}/run") == 0
     said = read_manifest(synthetic.test)[0]
     assert Recognizer.load(tmp_path / "run/model").transcribe(said.clip).text == said.text
+
+
+def test_a_second_job_in_a_folder_that_is_in_use_stops_and_touches_nothing(synthetic, synthetic_run, tmp_path):
+    evaluate = "evaluate", f"model_dir={synthetic_run}/model", f"data.test={synthetic.test}"
+    with locked(tmp_path):
+        for command in ("train", *synthetic.overrides), evaluate:
+            assert f"{tmp_path}: another job is writing there" in avsr(*command, f"output_dir={tmp_path}")
+        assert [path.name for path in tmp_path.iterdir()] == [".lock"]
+    assert avsr(*evaluate, "data.workers=0", f"output_dir={tmp_path}") == 0
+
+
+def test_a_clip_past_the_limit_is_named_and_never_decoded(synthetic, tmp_path, monkeypatch):
+    write_media(tmp_path / "long.wav", sound=torch.rand(61 * 8000) - 0.5, rate=8000)
+    decoded, sound = [], Recording.sound
+    monkeypatch.setattr(Recording, "sound", lambda self, rate: decoded.append(self.clip.path.name) or sound(self, rate))
+    manifest = with_rows(synthetic, tmp_path, "long.wav,bake fish")
+    assert avsr("train", *synthetic.overrides, manifest, "streams=[audio]", f"output_dir={tmp_path}/run") == 0
+    (skipped,) = json.loads((tmp_path / "run/training.json").read_text())["skipped"]
+    assert "long.wav: lasts 61 s, and training takes at most 60 s" in skipped
+    assert "long.wav" not in decoded
