@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ from avsr_torch.errors import InputError
 
 
 def locate(name: str) -> Any:
-    """What a dotted name stands for. Its module may lie in the current folder, which no other import searches."""
-    before = sys.path
-    sys.path = [*before, str(Path.cwd())]
+    """What a dotted name stands for. Its module may lie in the current folder.
+
+    Only then does that folder join `sys.path`, last, from where spawned processes inherit it.
+    """
     try:
+        if find_spec(name.partition(".")[0].partition(":")[0]) is None:
+            sys.path.append(str(Path.cwd()))
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         advice = "give module.Name, for a module in the current folder or on PYTHONPATH"
         raise InputError(f"can't import {name}: {error}; {advice}") from None
-    finally:
-        sys.path = before

@@ -77,10 +77,10 @@ def adopt(environment: dict[str, str | None]) -> None:
 
 
 def register_resolvers() -> None:
-    """For `conf/hydra/launcher/`."""
+    """For `conf/hydra/launcher/`. A node's only task starts its ranks, and of several tasks each is one rank."""
     resolvers: dict[str, Callable[..., Any]] = {
-        "avsr.cores": lambda each, devices: each * _count(devices),
-        "avsr.slurm_gpus": lambda accelerator, devices: _count(devices) if _slurm_gpus(accelerator) else None,
+        "avsr.cores": lambda each, devices, tasks: each * (_count(devices) if tasks == 1 else 1),
+        "avsr.slurm_gpus": lambda kind, devices, tasks: max(_count(devices), tasks) if _slurm_gpus(kind) else None,
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)

@@ -69,7 +69,7 @@ def launched() -> Place | None:
         return Place(number, _number("SUBMITIT_LOCAL_NTASKS"), number, "127.0.0.1", port)
     # SLURM_NTASKS is also set in a batch script, and of the tasks of `srun --pty` only one has a terminal.
     if _number("SLURM_STEP_NUM_TASKS", 1) > 1 and "SLURM_PTY_PORT" not in given:
-        host = first_host(given["SLURM_STEP_NODELIST"])
+        host = "127.0.0.1" if _number("SLURM_STEP_NUM_NODES", 0) == 1 else first_host(given["SLURM_STEP_NODELIST"])
         port = _port(_number("SLURM_JOB_ID") + 1009 * _number("SLURM_STEP_ID"))
         place = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS"), _number("SLURM_LOCALID")
         return Place(*place, given.get("MASTER_ADDR", host), _number("MASTER_PORT", port))

@@ -70,6 +70,10 @@ def test_the_slurm_preset_asks_for_what_the_trainer_needs_and_for_requeueing(slu
     wanted = {"--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=4", "--cpus-per-task=16", "--time=240", "--requeue"}
     assert wanted <= set((tmp_path / "script").read_text().split())
     assert "SLURM_MEM_PER_NODE" not in (tmp_path / "env").read_text()
+    for devices in (1, 4):
+        slurm("-m", "hydra.launcher.tasks_per_node=4", f"trainer.devices={devices}")
+        wanted = {"--ntasks-per-node=4", "--gpus-per-node=4", "--cpus-per-task=4"}
+        assert wanted <= set((tmp_path / "script").read_text().split())
     slurm("-m", "trainer=cpu")
     assert "--gpus" not in (tmp_path / "script").read_text()
 

@@ -1,9 +1,13 @@
 import os
+import socket
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+import torch
 from hydra import compose, initialize_config_module
 
+from avsr_torch.cli import joining
 from avsr_torch.cli.placement import Place, Trainer, find_place
 from avsr_torch.errors import InputError
 
@@ -28,6 +32,7 @@ def placed(variables, *overrides):
         (BATCH_SCRIPT, ["trainer=cpu"], Place(), False),
         (SRUN | {"SLURM_PTY_PORT": 1}, [], Place(), False),
         (SRUN, [], Place(3, 4, 1, "gpu07", 15007), False),
+        (SRUN | {"SLURM_STEP_NUM_NODES": 1}, [], Place(3, 4, 1, "127.0.0.1", 15007), False),
         (SRUN, ["trainer.devices=2", "trainer.num_nodes=2"], Place(3, 4, 1, "gpu07", 15007), False),
         (SRUN, ["trainer.devices=8", "trainer.num_nodes=4"], Place(3, 4, 1, "gpu07", 15007), True),
         (SRUN | MEETING | {"RANK": 5, "WORLD_SIZE": 8, "LOCAL_RANK": 2}, [], Place(5, 8, 2, "head", 99), False),
@@ -52,3 +57,16 @@ def test_a_process_knows_its_place(variables, overrides, place, starts_ranks):
 def test_settings_that_would_hang_are_refused(variables, override, message):
     with pytest.raises(InputError, match=message):
         placed(variables, override)
+
+
+def test_ranks_of_one_machine_listen_on_loopback_alone(tmp_path):
+    with patch.dict(os.environ), joining.joined(Trainer("cpu", 1, 1, "auto", 10), Place(), tmp_path / "meeting"):
+        assert os.environ["NCCL_SOCKET_IFNAME"] == os.environ["GLOO_SOCKET_IFNAME"] == socket.if_indextoname(1)
+
+
+def test_ranks_that_share_a_gpu_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="one"))
+    monkeypatch.setattr(joining.ranks, "gathered", lambda own: [own, own, "two", "two"])
+    with pytest.raises(InputError, match="4 ranks were started on 2 GPUs"):
+        joining._check_own_gpu()

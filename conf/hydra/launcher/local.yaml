@@ -2,5 +2,5 @@
 defaults:
   - submitit_local
 
-cpus_per_task: ${avsr.cores:1,${trainer.devices}}
+cpus_per_task: ${avsr.cores:1,${trainer.devices},${.tasks_per_node}}
 timeout_min: 525600 # on its own, it interrupts a job each hour

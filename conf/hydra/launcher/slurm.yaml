@@ -5,8 +5,8 @@ defaults:
 name: avsr-${hydra.job.config_name}
 nodes: ${trainer.num_nodes}
 tasks_per_node: 1 # which starts a rank for each of its node's devices
-gpus_per_node: ${avsr.slurm_gpus:${trainer.accelerator},${trainer.devices}}
-cpus_per_task: ${avsr.cores:4,${trainer.devices}}
+gpus_per_node: ${avsr.slurm_gpus:${trainer.accelerator},${trainer.devices},${.tasks_per_node}}
+cpus_per_task: ${avsr.cores:4,${trainer.devices},${.tasks_per_node}}
 mem_per_cpu: 2G
 timeout_min: 240
 max_num_timeout: 20 # times that a job may be requeued at its time limit
