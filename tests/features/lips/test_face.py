@@ -46,7 +46,8 @@ def offline(monkeypatch, tmp_path):
     def refuse(*args, **kwargs):
         raise RuntimeError("no route")
 
-    monkeypatch.setattr("kornia.models.yunet.model.load_state_dict_from_url", refuse)
+    monkeypatch.setattr("torch.hub.load_state_dict_from_url", refuse)  # which kornia 0.8 calls
+    monkeypatch.setattr("kornia.models.yunet.model.load_state_dict_from_url", refuse, raising=False)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
 
 
