@@ -4,6 +4,7 @@
     python scripts/benchmark_engine.py --write docs/benchmarks.md    # everything, into the page and its plot
     python scripts/benchmark_engine.py --only chain --peers dynamax  # the rows whose group or name has a word
     python scripts/benchmark_engine.py --device cuda
+    python scripts/benchmark_engine.py --fits                        # only whole fits, beside hmmlearn's
 
 Each time is the fastest of repeated calls, after one that leaves out compilation. The exit status is 1 if the engine
 disagrees with the row's oracle. A peer that disagrees is marked, and still counts as a peer.
@@ -14,7 +15,7 @@ import sys
 from pathlib import Path
 
 import torch
-from engine_benchmark import report
+from engine_benchmark import fitting, report
 from engine_benchmark.inference import inference_cases
 from engine_benchmark.measure import run_case
 from engine_benchmark.training import training_cases
@@ -27,7 +28,11 @@ def main():
     parser.add_argument("--peers", nargs="*", metavar="NAME", help="time only these peers")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each call for")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="replace the results in this Markdown page")
+    parser.add_argument("--fits", action="store_true", help="compare whole fits with hmmlearn's instead, on the CPU")
     options = parser.parse_args()
+    if options.fits:
+        print(fitting.markdown())
+        return
 
     rows = []
     for group, name, build in [*inference_cases(options.device), *training_cases(options.device)]:
