@@ -26,10 +26,10 @@ def checks(device: str, benchmark: Sequence[str] = ()) -> list[Check]:
     timing = ["--device", device, "--peers", *peers, *(benchmark or ["--seconds", "0.1", "--only", *_WORKLOADS])]
     kernels = ["tests/hmm/test_cuda.py", *_ENGINE] if on_gpu else _ENGINE
     return [
-        Check("kernels", 170, _tests(kernels, device, parallel=on_gpu)),
-        Check("benchmark", 100, ["scripts/benchmark_engine.py", *timing]),
-        Check("fusion", 100, _tests([_DEVICES], f"{gpu} and (fusion or listening)")),
-        Check("lips", 50, _tests([_DEVICES], f"{gpu} and (lip_pipeline or sounds_measures)")),
+        Check("kernels", 150, _tests(kernels, device, parallel=on_gpu)),
+        Check("benchmark", 80, ["scripts/benchmark_engine.py", *timing]),
+        Check("fusion", 150, _tests([_DEVICES], f"{gpu} and (fusion or listening)")),
+        Check("lips", 40, _tests([_DEVICES], f"{gpu} and (lip_pipeline or sounds_measures)")),
         Check("training", 110, _tests([_DEVICES], f"{gpu} and train", parallel=on_gpu)),
     ]
 
