@@ -6,6 +6,7 @@ How many folders each level has shows nothing: a corpus may have two words and f
 import re
 from collections.abc import Collection
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from avsr_torch.errors import InputError
@@ -18,6 +19,7 @@ _NUMBERED_SPEAKER = re.compile(
     r"(s|p|id|sp|spk|spkr|speaker|talker|sub|subj|subject|participant|person|user|actor)[ _-]?[0-9]+", re.IGNORECASE
 )
 _MEDIA_FOLDER = re.compile(r"audio|clips|media|recordings|videos?|wavs?", re.IGNORECASE)
+_BATCH_FOLDER = re.compile(rf"{_MEDIA_FOLDER.pattern}|(session|sess?|take|day|batch)[ _-]?[0-9]+", re.IGNORECASE)
 _SHOWN = 3
 
 Names = tuple[str, ...]
@@ -51,30 +53,38 @@ WORDS_ALONE = Layout(("word",))
 def find_layout(folder: Path, paths: set[Names], vocabulary: Collection[str]) -> Layout:
     """The layout that the names settle, by numbered speakers or by words of `vocabulary`. Else an error shows both."""
     levels = _levels(folder, paths)
-    spoken = [_are_spoken(names, vocabulary) for names in levels]
+    spoken = [_spoken_share(names, vocabulary) for names in levels]
     numbered = [all(map(_NUMBERED_SPEAKER.fullmatch, names)) for names in levels]
     if len(levels) == 1:
-        if numbered[0] and not spoken[0]:
+        if numbered[0] and spoken[0] < 1:
             cause = f"folders such as {min(levels[0])!r} seem to name speakers, and nothing shows what they say"
             raise InputError(f"{folder}: {cause}: {LAYOUT_ADVICE}. If they are the words, set data.layout=word")
         return WORDS_ALONE
     above = ("any",) * (len(levels) - 2)
     words_inside, words_outside = Layout((*above, "speaker", "word")), Layout((*above, "word", "speaker"))
-    if spoken[-1] != spoken[-2]:
-        return words_inside if spoken[-1] else words_outside
+    # Where a higher level has several names, they may be the speakers, as in ann/monday/go.
+    branching = any(len(names) > 1 for names in levels[:-2])
+    # Speakers 1 and 2 may be words of the grammar, so one stray folder among the words must not turn the tree over.
+    if not branching and max(spoken[-2:]) == 1 and min(spoken[-2:]) <= 0.5:
+        return words_inside if spoken[-1] == 1 else words_outside
     if not above and numbered[-1] != numbered[-2]:
-        return words_inside if numbered[-2] else words_outside
+        layout, words = (words_inside, levels[-1]) if numbered[-2] else (words_outside, levels[-2])
+        if all(map(_BATCH_FOLDER.fullmatch, words)):
+            cause = f"folders such as {min(words)!r} seem to name no words, and nothing shows what is said"
+            raise InputError(f"{folder}: {cause}: {LAYOUT_ADVICE}. If they are the words, set data.layout={layout}")
+        return layout
     outer, inner = map(_some, levels[-2:])
+    others = f"\n  The levels may have any order, as in speaker/{'any/' * len(above)}word" * branching
     raise InputError(
         f"{folder}: either of two levels of folders could name the words. Choose one with this setting:\n"
         f"  data.layout={words_inside}  if the speakers are {outer} and the words are {inner}\n"
-        f"  data.layout={words_outside}  if the words are {outer} and the speakers are {inner}"
+        f"  data.layout={words_outside}  if the words are {outer} and the speakers are {inner}{others}"
     )
 
 
-def _are_spoken(names: Collection[str], vocabulary: Collection[str]) -> bool:
-    """Whether each name is made of words of `vocabulary`."""
-    return all((words := split_words(name)) and all(word in vocabulary for word in words) for name in names)
+def _spoken_share(names: Collection[str], vocabulary: Collection[str]) -> float:
+    """The share of the names that are made of words of `vocabulary`."""
+    return fmean(bool(words) and all(word in vocabulary for word in words) for words in map(split_words, names))
 
 
 def _levels(folder: Path, paths: set[Names]) -> list[set[str]]:

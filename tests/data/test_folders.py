@@ -76,6 +76,18 @@ def test_a_layout_names_the_levels_from_the_top(tmp_path, layout, files, expecte
     assert [each[1:] for each in said(corpus(tmp_path, files), layout=layout)] == expected
 
 
+def test_a_stray_word_does_not_make_words_of_speakers_that_the_grammar_can_say(tmp_path):
+    with pytest.raises(InputError, match="either of two levels"):
+        read_corpus(corpus(tmp_path, ["1/go/1.wav", "2/no/1.wav", "2/up/1.wav"]), vocabulary=["go", "no", "1", "2"])
+
+
+def test_the_grammar_does_not_tell_which_of_two_other_levels_names_the_speakers(tmp_path):
+    corpus(tmp_path, ["ann/monday/go/1.wav", "bob/monday/no/1.wav"])
+    with pytest.raises(InputError, match="speaker/any/word"):
+        read_corpus(tmp_path, vocabulary=["go", "no"])
+    assert [each[1:] for each in said(tmp_path, layout="speaker/any/word")] == [("go", "ann"), ("no", "bob")]
+
+
 @pytest.mark.parametrize("layout", ["speaker", "words/speakers", "word/word", True])
 def test_a_layout_that_is_none_is_refused(tmp_path, layout):
     with pytest.raises(InputError, match=r"data\.layout must be word, speaker/word or word/speaker"):
@@ -149,6 +161,8 @@ def test_a_file_of_an_unknown_kind_is_mentioned(tmp_path, caplog):
         (["s1/1.wav", "s2/1.wav"], "'s1' seem to name speakers.*data.layout=word"),
         (["ann/channel 1/1.wav", "ann/channel 2/1.wav"], "either of two levels"),
         (["19/198/1.wav", "19/227/1.wav", "26/495/1.wav"], "either of two levels"),
+        (["s1/audio/1.wav", "s1/video/1.mp4", "s2/video/1.mp4"], "'audio' seem to name no words"),
+        (["s1/session1/1.wav", "s2/session2/1.wav"], "'session1' seem to name no words.*layout=speaker/word"),
         (["go/s1/monday/1.wav", "no/s2/friday/1.wav"], "data.layout=any/speaker/word"),
         (["dev-clean/1/2/1-2-0.flac", "train-clean-100/3/4/3-4-0.flac"], "is split into dev-clean and train-clean-100"),
     ],
