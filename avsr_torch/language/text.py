@@ -17,7 +17,10 @@ _LETTERS = f"[^ '.:{_JOINERS}-]+"
 _LEADING_POINT = r"(?<![^ ])\.(?=\d)"  # as in .5
 _WORD = re.compile(rf"(?:{_LEADING_POINT})?{_LETTERS}(?:(?:['{_JOINERS}-]|(?<=\d)[.:](?=\d)){_LETTERS})*")
 # A hyphen, minus or en dash that opens a number. One that follows a word, as in 5%-10%, is no sign.
-_MINUS = re.compile(r"""(?<![^\s(\[=,;"'\u201c\u201e\u00ab])[-\u2212\u2013](?=\.?\d)""")
+_OPENING, _DASH, _DIGIT = r"""(?<![^\s(\[{=,;:_"'\u201c\u201e\u00ab])""", r"[-\u2212\u2013]", r"(?=\.?\d)"
+_MINUS = re.compile(_OPENING + _DASH + _DIGIT)
+_CURRENCY = r"([$\u00a2-\u00a5\u20a0-\u20c0])"
+_MINUS_MONEY = re.compile(f"{_OPENING}(?:{_DASH}{_CURRENCY}|{_CURRENCY}{_DASH}){_DIGIT}")  # -$5 or $-5
 
 
 def split_words(text: str) -> tuple[str, ...]:
@@ -35,6 +38,7 @@ def split_words(text: str) -> tuple[str, ...]:
     text = "".join(map(_plain, unicodedata.normalize("NFKC", text.replace("\u00b4", "'")))).lower()
     # Lowering the Turkish dotted capital I leaves a second dot on the i.
     text = unicodedata.normalize("NFC", re.sub("i\u0307+", "i", text))
+    text = _MINUS_MONEY.sub(r"\1\2 -", text)
     words, *after_minus = (_WORD.findall("".join(map(_spaced, part))) for part in _MINUS.split(text))
     for number, *rest in after_minus:
         words += [f"-{number}", *rest]

@@ -21,6 +21,7 @@ from avsr_torch.language.text import split_words
         ("at 3.5 or 12:30. Then 1,2", "at 3.5 or 12:30 then 1 2"),
         ("volume+ 50% $5", "volume + 50 % $ 5"),
         ("-5", "-5"),
+        ("-$5 €-2.50 $5-$10 5$-10$ set:-3 set_-4", "$ -5 € -2.50 $ 5 $ 10 5 $ 10 $ set -3 set -4"),
         ('to \u22125, (\u20132.5) or "-.5" and .5', "to -5 -2.5 or -.5 and .5"),
         ("- 5 or 3-5, 5%-10% wait--5 more...5 -x", "5 or 3-5 5 % 10 % wait 5 more 5 x"),
         ("turn_on/off", "turn on off"),
