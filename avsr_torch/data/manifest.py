@@ -5,8 +5,9 @@ import io
 import logging
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice, product
 from pathlib import Path
@@ -86,7 +87,21 @@ def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Ut
             arrays = (FeatureArray(name, files[row[column]], rate) for column, name, rate in features if row[column])
             clip = Clip(files[cells[0]], *times.span(row, origin), files.get(row["audio"]), tuple(arrays))
             utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
+    if columns.unused and not {"end", "duration"} & set(columns.places):
+        _refuse_uncut(utterances, columns.unused)
     return without_faults(utterances, faults, skipped)
+
+
+def _refuse_uncut(utterances: list[Utterance], unused: list[str]) -> None:
+    """Where most rows share their file with other words, their times are in columns whose names are not known."""
+    by_file = defaultdict(list)
+    for each in utterances:
+        by_file[replace(each.clip, start=None)].append(each)
+    shared = [each for own in by_file.values() if len({other.text for other in own}) > 1 for each in own]
+    if len(shared) > len(utterances) / 2:
+        cause = f"other rows give other words for {shared[0].clip.path.name}, and no column says where they end"
+        advice = f"name the columns of times 'start' and 'end', or else remove {', '.join(map(repr, unused))}"
+        raise InputError(f"{shared[0].origin}: {cause}: {advice}")
 
 
 def without_faults(utterances: list[Utterance], faults: list[str], skipped: list[str] | None) -> list[Utterance]:

@@ -19,8 +19,8 @@ _NAMES = {
     "speaker": "speaker|speakerid|speakername|clientid",
     "audio": "audio",
 }
-_TIMES = {"start": "start|begin|onset", "end": "end|stop", "duration": "duration"}
-_PER_SECOND = {"|s|secs?|seconds?": 1, "ms|msecs?|milliseconds?": 1000}
+_TIMES = {"start": "start|begin|onset", "end": "end|stop|finish", "duration": "duration|dur"}
+_PER_SECOND = {"|s|secs?|seconds?|h?h?mmss(?:ms)?": 1, "ms|msecs?|milliseconds?": 1000}
 _UNCLEAR_UNITS = "frames?|samples?|mins?|minutes?"  # a rate is missing, and 1.30 minutes may be 78 or 90 seconds
 _ROLES = (*_NAMES, *_TIMES)
 
@@ -50,6 +50,8 @@ class Columns:
             # A column with the role's own name is the one, whatever else the table holds.
             found = [name for name in names if name == role]
             found = found or [name for name in names if name in meanings and meanings[name][0] == role]
+            if role == "speaker" and len(set(found)) > 1:  # either tells speakers apart, but two may share a name
+                found = [min(found, key=lambda name: _bare(name) == "speakername")]
             if len(found) > 1:
                 one, other, *_ = found
                 if one == other:
@@ -86,7 +88,7 @@ def _bare(name: str) -> str:
 
 
 def _is_time(name: str, words: str, units: str) -> bool:
-    return re.fullmatch(f"(?:{words})(?:time)?(?:in)?(?:{units})", _bare(name)) is not None
+    return re.fullmatch(f"(?:{words})(?:time|timestamp)?(?:in)?(?:{units})", _bare(name)) is not None
 
 
 def _meaning(name: str) -> tuple[str, int] | None:

@@ -12,6 +12,7 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\1[0-9]{3})*(?!\1)[.,][0-9]+")  # such as 1,200.5
 # Such as 0:01:30 or 01:30.5. With neither hours nor a fraction, 1:30 could be 90 seconds or 90 minutes.
 _CLOCK = re.compile(r"(?:([0-9]{1,4}):(?=[0-5]?[0-9]:)|(?=.*[.,]))([0-9]{1,4}):([0-5][0-9](?:[.,][0-9]+)?)")
+_DIGITS = 9  # of a sum of times: unrounded, 0.1 + 0.2 would overlap a clip that starts at 0.3
 _ROUNDING = 0.15  # seconds by which a start, an end and a duration may disagree, if each is rounded to a tenth
 
 
@@ -35,7 +36,7 @@ class Times:
         first = start or 0
         if duration is not None:
             if end is None:
-                end = first + duration
+                end = round(first + duration, _DIGITS)
             elif abs(end - first - duration) > _ROUNDING:
                 cause = f"the duration is {duration:g} s, but the clip runs from {first:g} s to {end:g} s"
                 raise InputError(f"{origin}: {cause}: correct the times, or remove the duration's column")
@@ -48,7 +49,7 @@ class Times:
         if not cell:
             return None
         if clock := _CLOCK.fullmatch(cell):
-            return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+            return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", ".")), _DIGITS)
         if self._decimal_mark == "," and "." in cell:
             raise InputError(f"{origin}: the {column} is {cell!r}, but the times also use commas: use one decimal mark")
         number = cell.replace(self._decimal_mark, ".")

@@ -64,6 +64,7 @@ FORMS = {
     .replace("start,end", "begin,duration")
     .replace("1.25", ".75"),
     "rounded duration too": CLEAN.replace("end", "end,duration").replace("1.25", "1.25,0.8"),
+    "clock's units": CLEAN.replace("start,end", "Start (hh:mm:ss),finish_timestamp"),
     "milliseconds": CLEAN.replace("start,end", "start_ms,End (ms)").replace("0.5,1.25", "500,1250"),
     "clock": CLEAN.replace("0.5,1.25", "00:00:00.5,0:01.25"),
     "other order": "end,notes,text,start,path,speaker\n1.25,x,null,.5,clips/a.mp4,ann\n,,arrêt no,,clips/é.mp4,\n",
@@ -108,6 +109,8 @@ def test_a_time_may_be_formatted_where_it_has_one_reading(folder, cell):
         ("path,text,offset,duration\na.wav,yes,1,1", "line 1: the column 'offset' could be the start or the end"),
         ("path,text,start_frame\na.wav,yes,25", "line 1: the column 'start_frame' is not in seconds"),
         ("path,text,start,end,duration\na.wav,yes,1,2,2", "line 2: the duration is 2 s, but the clip runs from 1 s"),
+        ("path,text,from,to\na.wav,yes,0,1\na.wav,no,1,2", "line 2: other rows give other words for a.wav"),
+        ("path,text,start,length\na.wav,yes,0,1\na.wav,no,1,1", "line 2: other rows give other words for a.wav"),
         ("path,text,duration\na.wav,yes,0", "line 2: the end, 0 s, is not after the start"),
         ("path,text,end\na.wav,yes,0:61:00", "line 2: the end is '0:61:00'"),
         ("path,text,end\na.wav,yes,0:01:30:12", "line 2: the end is '0:01:30:12'"),
@@ -134,6 +137,15 @@ def test_a_fault_is_reported_with_line_and_cause(folder, content, message):
 )
 def test_a_time_may_be_a_clock_s(folder, cell, seconds):
     assert read(folder, f'path,text,start,end\na.wav,yes,0.5,"{cell}"')[0].clip == Clip(folder / "a.wav", 0.5, seconds)
+
+
+def test_a_clip_with_a_duration_ends_exactly_where_the_next_starts(folder):
+    rows = read(folder, "path,text,start,duration\na.wav,yes,0.1,0.2\na.wav,no,0.3,67.94\na.wav,go,0:01:08.24,1")
+    assert [row.clip.end for row in rows[:2]] == [row.clip.start for row in rows[1:]]
+
+
+def test_a_speaker_s_id_is_taken_before_the_name(folder):
+    assert read(folder, "path,text,speaker_name,speaker_id\na.wav,yes,ann,7")[0].speaker == "7"
 
 
 def test_columns_that_are_not_used_are_listed(folder, caplog):
