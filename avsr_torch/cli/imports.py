@@ -15,7 +15,8 @@ def locate(name: str) -> Any:
     Only then does that folder join `sys.path`, last, from where spawned processes inherit it.
     """
     try:
-        if find_spec(name.partition(".")[0].partition(":")[0]) is None:
+        top = name.partition(".")[0].partition(":")[0]
+        if top not in sys.modules and find_spec(top) is None:
             sys.path.append(str(Path.cwd()))
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

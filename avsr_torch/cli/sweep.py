@@ -20,6 +20,7 @@ from avsr_torch.data.cache import file_digest
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.sweeps import BESIDE_RESULTS, Job, claim, jobs_in
+from avsr_torch.recognition import Recognizer
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ def _identity(config: DictConfig) -> str | None:
     try:
         settings = {name: value for name, value in jobs.plain(config).items() if name not in BESIDE_RESULTS}
         grammar = datasets.grammar(config)
+        if grammar is None and "model_dir" in config:  # its words may settle the layout of a folder
+            grammar = Recognizer.load(str(config.model_dir), jobs.classes(config)).grammar
         fold = datasets.splits(config.data, grammar=grammar)
         clips = [[(each, each.speaker) for each in part] for part in (fold.train, fold.dev, fold.test)]
         files = [grammar and grammar.to_dict(), config.data.noise and file_digest(str(config.data.noise))]

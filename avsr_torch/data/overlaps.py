@@ -10,8 +10,11 @@ from avsr_torch.data.cache import file_digest
 from avsr_torch.data.manifest import Utterance
 
 
-def overlaps(clips: Iterable[Utterance], others: Iterable[Utterance]) -> dict[Utterance, Utterance]:
-    """Each of `clips` that shares any stretch of a file's content with one of `others`, and that other."""
+def overlaps(clips: Iterable[Utterance], others: Iterable[Utterance], edge: float = 0) -> dict[Utterance, Utterance]:
+    """Each of `clips` that shares any stretch of a file's content with one of `others`, and that other.
+
+    The share `edge` at each end of a clip does not count.
+    """
     by_file = defaultdict(list)
     for other in sorted(others, key=_start):
         by_file[file_digest(other.clip.path)].append(other)
@@ -19,8 +22,9 @@ def overlaps(clips: Iterable[Utterance], others: Iterable[Utterance]) -> dict[Ut
     found = {}
     for each in clips:
         key = file_digest(each.clip.path)
-        begun = bisect_left(by_file.get(key, ()), _end(each), key=_start)
-        if begun and _end(other := longest[key][begun - 1]) > _start(each):
+        margin = 0 if each.clip.end is None else edge * (each.clip.end - _start(each))
+        begun = bisect_left(by_file.get(key, ()), _end(each) - margin, key=_start)
+        if begun and _end(other := longest[key][begun - 1]) > _start(each) + margin:
             found[each] = other
     return found
 

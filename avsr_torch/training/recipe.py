@@ -102,7 +102,7 @@ class Recipe:
         held_out = not dev
         if held_out:
             examples, dev = selection.hold_out(examples, self.seed)
-            log.info("No dev set was given: holding out %d of the training clips", len(dev))
+            log.info("There is no dev set: holding out %d of the training clips", len(dev))
 
         with runner.scratch() as scratch:
             examples = add_guide(model, examples)

@@ -18,6 +18,7 @@ from avsr_torch.training.corpus import Example
 log = logging.getLogger(__name__)
 
 _HELD_OUT, _MOST_HELD_OUT = 0.1, 200
+_EDGE = 0.1  # of a clip, at each end, which it may share with a neighbour: cuts are often padded or rounded
 _LONG = 4  # times the median length
 
 
@@ -104,13 +105,13 @@ def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], lis
         if len(held) < min(_HELD_OUT * len(words), _MOST_HELD_OUT) and all(left[w] - taken[w] >= 2 for w in taken):
             held.add(utterance)
             left -= taken
-    held -= overlaps(held, words.keys() - held).keys()
+    held -= overlaps(held, words.keys() - held, _EDGE).keys()
     return [each for each in examples if each.utterance not in held], [e for e in examples if e.utterance in held]
 
 
 def unheard(dev: Sequence[Example], train: Sequence[Example]) -> list[Example]:
     """The dev clips that share no stretch of a recording with a training clip."""
-    heard = overlaps([each.utterance for each in dev], {each.utterance for each in train})
+    heard = overlaps([each.utterance for each in dev], {each.utterance for each in train}, _EDGE)
     if heard:
         places = [each.origin for each in heard]
         log.warning(listing(f"Left out of the dev set, as {len(heard)} clips are also trained on", places))

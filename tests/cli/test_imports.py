@@ -1,5 +1,6 @@
 import multiprocessing
 import sys
+from types import ModuleType
 
 import pytest
 
@@ -22,3 +23,10 @@ def test_a_spawned_worker_finds_a_module_of_the_current_folder(tmp_path):
 def test_the_current_folder_is_not_searched_for_the_sake_of_an_installed_module(tmp_path):
     assert locate("json.loads")("1") == 1
     assert str(tmp_path) not in sys.path
+
+
+def test_a_class_of_the_calling_script_is_found(monkeypatch):
+    script = ModuleType("__main__")
+    script.Mine = int
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    assert locate("__main__.Mine") is int

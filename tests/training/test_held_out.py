@@ -6,7 +6,8 @@ import shutil
 import torch
 from torch import nn
 
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.data.media import Clip
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.corpus import Example
 from avsr_torch.training.cross_fitting import CrossFitting
@@ -97,3 +98,9 @@ def test_a_list_of_phrases_takes_no_hint_from_the_dev_clips(synthetic, tmp_path)
     files = f"data.train={twice}", f"data.dev={write(tmp_path / 'dev.csv', [(new.clip.path, new.text)])}"
     assert avsr("train", *files, *DRAWN_FACE, *QUICK, "streams=[audio]", f"output_dir={tmp_path}/run") == 0
     assert dev_wer(tmp_path / "run")["audio"] > 0
+
+
+def test_padded_cuts_of_one_recording_can_be_held_out(synthetic):
+    path = read_manifest(synthetic.train)[0].clip.path
+    cuts = [Example(Utterance(Clip(path, n, n + 1.02), "yes", None, f"line {n}")) for n in range(200)]
+    assert len(hold_out(cuts, seed=0)[1]) == 20
