@@ -23,6 +23,7 @@ from avsr_torch.hmm.model_inputs import (
     frame_mask,
     packed,
     padded,
+    padding_value,
     present,
 )
 from avsr_torch.hmm.model_layout import check_not_a_column
@@ -193,7 +194,7 @@ class HMM(LearnedGraph):
 
     def _scores(self, features: Tensor, lengths: Lengths, seen: Tensor | None, labels: Tensor | None) -> Tensor:
         if seen is not None:
-            features = filled(features, seen, getattr(self.emissions, "padding_value", None))
+            features = filled(features, seen, padding_value(self.emissions))
         scores = self.emissions(features)
         check_shape("the emissions' scores", scores, (*features.shape[:2], self.num_states))
         scores = scores if seen is None else blanked(scores, seen)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import reduce
 from math import inf
+from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.hmm.batch import Lengths
@@ -14,6 +15,8 @@ from avsr_torch.hmm.checks import as_indices, as_tensor, check_range, check_shap
 from avsr_torch.hmm.tracking import can_inspect
 
 Sequences = Tensor | np.ndarray | Sequence[Tensor] | Sequence[np.ndarray] | Sequence[Sequence[int]]
+
+_READS_NEIGHBOURS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.RNNBase, nn.MultiheadAttention)
 
 
 def padded(name: str, sequences: Sequences, lengths: Lengths) -> tuple[Tensor, Lengths]:
@@ -58,6 +61,16 @@ def present(batch: Tensor) -> Tensor:
 def blanked(batch: Tensor, keep: Tensor) -> Tensor:
     """Return the batch with zeros outside the frames `keep` [B, T]."""
     return _where(keep, batch, batch.new_zeros(()))
+
+
+def padding_value(emissions: nn.Module) -> float | None:
+    """What the emissions see in place of padding and missing frames. None stands for a real frame.
+
+    Layers that read neighbouring frames get zeros, as a real frame would leak into the scores beside it.
+    """
+    if hasattr(emissions, "padding_value"):
+        return cast(float | None, emissions.padding_value)
+    return 0 if any(isinstance(layer, _READS_NEIGHBOURS) for layer in emissions.modules()) else None
 
 
 def filled(batch: Tensor, keep: Tensor, value: float | None = None) -> Tensor:

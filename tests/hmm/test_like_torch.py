@@ -180,3 +180,18 @@ def test_a_network_that_reads_its_neighbours_still_finds_the_end_of_each_sequenc
 
     model, sequences = HMM(NeuralEmissions(Centred(), 2, [2])), [torch.randn(6, 2), torch.randn(3, 2)]
     assert_close(model.scores(sequences)[1, :3], model.scores(sequences[1:])[0])
+
+
+def test_a_convolution_scores_a_padded_sequence_as_it_does_alone():
+    class Context(nn.Module):
+        num_states = 2
+
+        def __init__(self):
+            super().__init__()
+            self.convolution = nn.Conv1d(1, 2, 5, padding=2)
+
+        def forward(self, features):
+            return self.convolution(features.mT).mT
+
+    model, long, short = HMM(Context()), torch.randn(9, 1) + 3, torch.randn(4, 1) + 3
+    assert_close(model([long, short])[1:], model([short]))
