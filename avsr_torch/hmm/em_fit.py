@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from avsr_torch.hmm.em_corpus import Batch, Corpus
-from avsr_torch.hmm.em_report import FitReport, diagnose, diagnose_equal_states
+from avsr_torch.hmm.em_corpus import Corpus
+from avsr_torch.hmm.em_report import FitReport, diagnose, diagnose_equal_states, equal_states
 from avsr_torch.hmm.em_run import Run
 
 if TYPE_CHECKING:
@@ -44,14 +44,18 @@ def fit(
     def trial() -> Run:
         return Run(model, batches, options).climb(min(iterations, _TRIAL_ITERATIONS), max(tolerance, _TRIAL_TOLERANCE))
 
+    def find_equal_states() -> list[list[int]]:
+        return equal_states(model.scores(batches[0].features, batches[0].lengths).flatten(0, 1))
+
     if hasattr(model.emissions, "initialize") and not any(x.any() for x in model.emissions.parameters()):
         model.scores(batches[0].features)  # a wrong shape is best reported as the caller gave it
         blank, trials = copy.deepcopy(model.state_dict()), []
         for start in range(starts):
             model.load_state_dict(blank)
             initialize(model, corpus, sticky=start % 2 == 0)
-            trials.append((trial(), copy.deepcopy(model.state_dict())))
-        run, parameters = max(trials, key=lambda each: each[0].history[-1])
+            equal = find_equal_states()
+            trials.append((trial(), copy.deepcopy(model.state_dict()), equal))
+        run, parameters, equal = max(trials, key=lambda each: each[0].history[-1])
         model.load_state_dict(parameters)
         run.climb(iterations, tolerance)
         # Every start shares the frames out about evenly, and so misses optima in which one state is small. A state
@@ -65,15 +69,13 @@ def fit(
             else:
                 model.load_state_dict(parameters)
     else:
+        equal = find_equal_states()
         run = Run(model, batches, options).climb(iterations, tolerance)
     if not run.converged(tolerance):
         run.update()
-    return _report(model, run, batches[0], tolerance)
-
-
-def _report(model: "HMM", run: Run, batch: Batch, tolerance: float) -> FitReport:
     totals = run.totals
     diagnostics = diagnose(run.history, totals.skipped, totals.arc_counts, totals.initial_counts, model.allowed_arcs)
-    if len(run.history) > 1:  # equal states are a fair start where labels or the topology tell them apart
-        diagnostics += diagnose_equal_states(model.scores(batch.features, batch.lengths).flatten(0, 1))
+    # Equal states are a fair start where labels or the topology tell them apart, and a fair end where the data repeats.
+    if equal and len(run.history) > 1 and corpus.labels is None:
+        diagnostics += diagnose_equal_states(equal, find_equal_states())
     return FitReport(run.history, run.converged(tolerance), totals.skipped, diagnostics, run.floored)

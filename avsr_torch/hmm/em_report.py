@@ -56,8 +56,8 @@ def diagnose(
     return found
 
 
-def diagnose_equal_states(scores: Tensor) -> list[str]:
-    """Name each group of states that give all frames the same `scores` [N, S]."""
+def equal_states(scores: Tensor) -> list[list[int]]:
+    """The groups of states that give all frames the same `scores` [N, S]."""
     sums, order = scores.nan_to_num(neginf=0).sum(0).sort()
     groups = [[int(order[0])]]
     # Equal states have equal sums, so only neighbours in that order need comparing frame by frame.
@@ -66,6 +66,12 @@ def diagnose_equal_states(scores: Tensor) -> list[str]:
             groups[-1].append(state)
         else:
             groups.append([state])
+    return [group for group in groups if len(group) > 1]
+
+
+def diagnose_equal_states(at_start: list[list[int]], at_end: list[list[int]]) -> list[str]:
+    """Name the states that started equal and stayed so."""
+    groups = [set(before) & set(after) for before in at_start for after in at_end]
     return [
         f"{_named('state', sorted(group))} not told apart: they score every frame alike. EM cannot separate states "
         "that start equal, so give each different parameters, or give the emissions an `initialize` that does."

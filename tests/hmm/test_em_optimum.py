@@ -140,3 +140,11 @@ def test_the_report_names_states_that_start_equal(events, rates, named):
 def test_equal_states_are_not_reported_where_labels_tell_them_apart(events):
     labels = (torch.arange(600) // 30 % 2)[None]
     assert HMM(Counts([1.0, 1.0])).fit(events, labels=labels).diagnostics == []
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_states_that_rightly_end_equal_are_not_reported(labelled):
+    torch.manual_seed(0)
+    model, states = HMM(Categorical(3, 2)), (torch.arange(300) % 3)[None]
+    assert model.fit(states // 2, labels=states if labelled else None).diagnostics == []
+    assert sorted(model.emissions.probabilities[:, 0].tolist()) == pytest.approx([0, 1, 1], abs=1e-3)
