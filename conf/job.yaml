@@ -27,7 +27,7 @@ report:
 hydra:
   callbacks:
     sweep:
-      _target_: avsr_torch.cli.sweep.Sweep
+      _target_: avsr_torch.jobs.sweep.Sweep
   # A job writes its own files, and only once it is sure that it destroys nothing.
   output_subdir: null
   run:

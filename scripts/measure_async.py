@@ -12,14 +12,14 @@ from pathlib import Path
 import torch
 
 from avsr_torch import Recognizer
+from avsr_torch.augment import Shift, WhiteNoise
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
-from avsr_torch.data.corruption import Shift, WhiteNoise
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.balance import with_audio_weight, word_errors
-from avsr_torch.training.corpus import Batch, Corpus, Example
-from avsr_torch.training.passes import Runner, Statistics
+from avsr_torch.training.data.corpus import Batch, Corpus, Example
+from avsr_torch.training.running.runner import Runner, Statistics
 
 WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MAPPED = {"weighted": "snr", "async": "async_snr"}

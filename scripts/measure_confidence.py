@@ -13,15 +13,15 @@ import jiwer
 import numpy as np
 
 from avsr_torch import Recognizer
+from avsr_torch.augment import Blur, Bursts, FileNoise, WhiteNoise
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
-from avsr_torch.data.corruption import Blur, Bursts, FileNoise, WhiteNoise
-from avsr_torch.data.manifest import read_manifest
-from avsr_torch.evaluation.testing import Tester
+from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.evaluation.experiments.testing import Tester
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.decoding import best_paths
 from avsr_torch.recognition.scoring import Scores
-from avsr_torch.training.calibration import right_words
-from avsr_torch.training.passes import Runner
+from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.stages.confidence.calibration import right_words
 
 HEADER = "Right | Mean confidence | Calibration error | AUC"
 _BINS = 10

@@ -18,7 +18,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from avsr_torch.data.media import Recording
-from avsr_torch.evaluation.inspection import Inspection, Inspector
+from avsr_torch.evaluation.checks.inspection import Inspection, Inspector
 from avsr_torch.features.lips import LipContours, Mouth
 from avsr_torch.features.lips.colour import COLOUR_MAPS, grey
 

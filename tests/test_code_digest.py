@@ -13,7 +13,7 @@ from avsr_torch import code_files
 from avsr_torch.code_digest import code_digest
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.media import Clip, Recording, write_media
-from avsr_torch.evaluation.fingerprints import fingerprint
+from avsr_torch.evaluation.experiments.fingerprints import fingerprint
 from avsr_torch.features.audio import MFCC, SoundSource
 from avsr_torch.recognition.corrupted import CorruptedRecording
 from avsr_torch.recognition.measuring import CachedSource

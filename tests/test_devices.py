@@ -12,13 +12,13 @@ from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from avsr_torch import Recognizer
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.data.synthetic import FACE
-from avsr_torch.evaluation.results import read_json
+from avsr_torch.evaluation.experiments.results import read_json
 from avsr_torch.features import lips
 from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
-from avsr_torch.training import passes
+from avsr_torch.training.running import runner as passes
 from tests.commands import avsr
 from tests.pretend_gpu import DEVICE, PretendGpu
 

@@ -26,8 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with explaining_imports():
             if argv is None:  # a caller's process is not ours to set up
-                _set_up_process(f"avsr_torch.cli.{name}")
-            return import_module(f"avsr_torch.cli.{name}").run(**arguments)
+                _set_up_process(f"avsr_torch.cli.commands.{name}")
+            return import_module(f"avsr_torch.cli.commands.{name}").run(**arguments)
     except (InputError, InstallError) as error:
         print(f"avsr {name}: {error}", file=sys.stderr)
         return 1

@@ -1,13 +1,19 @@
-"""Seeded damage to sound and pictures.
+"""The corruptions of `avsr_torch.augment`."""
 
-Each corruption names its `stream`. An audio one maps `(sound [N], rate, generator)` to a sound of the same length.
-A video one maps `(pieces, generator)` to pieces, lazily. All that is random comes from the CPU generator, so a seed
-gives the same damage on every device.
-"""
-
-from avsr_torch.data.corruption_mpeg4 import Mpeg4
-from avsr_torch.data.corruption_picture import Blur, CoveredMouth, DroppedFrames, Freeze, Shift
-from avsr_torch.data.corruption_sound import Bursts, Clipping, Echo, FileNoise, WhiteNoise, room_response
+from avsr_torch.augment import (
+    Blur,
+    Bursts,
+    Clipping,
+    CoveredMouth,
+    DroppedFrames,
+    Echo,
+    FileNoise,
+    Freeze,
+    Mpeg4,
+    Shift,
+    WhiteNoise,
+    room_response,
+)
 
 __all__ = [
     "Blur",

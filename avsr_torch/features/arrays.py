@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.arrays import read_array
+from avsr_torch.data.media.arrays import read_array
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal, clock
 

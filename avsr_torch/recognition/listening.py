@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from avsr_torch.data.frames import Frames
-from avsr_torch.data.tensors import SoundChunks, Values, VideoChunks
+from avsr_torch.data.media.tensors import SoundChunks, Values, VideoChunks
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.recognition.cutting import Event

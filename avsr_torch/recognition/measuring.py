@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from avsr_torch.code_digest import code_digest
-from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.media import Clip
+from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import Signal
 from avsr_torch.recognition.components import describe

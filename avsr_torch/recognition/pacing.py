@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from avsr_torch.data.frames import Frames
-from avsr_torch.data.sound import MAX_GAP
+from avsr_torch.data.media.sound import MAX_GAP
 from avsr_torch.errors import InputError
 from avsr_torch.features.audio import SoundSource
 from avsr_torch.features.lips import LipSource

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.arrays import Arrays, open_recording
 from avsr_torch.data.media import Clip
-from avsr_torch.data.tensors import Values
+from avsr_torch.data.media.arrays import Arrays, open_recording
+from avsr_torch.data.media.tensors import Values
 from avsr_torch.errors import InputError
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from avsr_torch.data.frames import Frames
-from avsr_torch.data.tensors import SoundChunks
+from avsr_torch.data.media.tensors import SoundChunks
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.recognition.observations import Observations, describe_lack, sounding
 

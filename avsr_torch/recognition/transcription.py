@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from avsr_torch.data.arrays import ArrayRecording
 from avsr_torch.data.media import Recording
+from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.recognition.confidence import of_utterance

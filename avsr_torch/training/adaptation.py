@@ -9,21 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.emissions import GaussianMixture, NeuralEmissions
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
-from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
-from avsr_torch.training.corpus import LONGEST_CLIP, Batch, Corpus, Example
-from avsr_torch.training.cross_fitting import CrossFitting
+from avsr_torch.training.data import selection
+from avsr_torch.training.data.corpus import LONGEST_CLIP, Batch, Corpus, Example
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
-from avsr_torch.training.passes import Runner, Statistics
+from avsr_torch.training.modules.em import Aligner
 from avsr_torch.training.recipe import Trained
-from avsr_torch.training.reestimation import Aligner
+from avsr_torch.training.running.runner import Runner, Statistics
+from avsr_torch.training.stages.cross_fitting import CrossFitting
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ import jiwer
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import ProductHMM, WeightedProduct
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
-from avsr_torch.training.corpus import Batch, Corpus, Example
-from avsr_torch.training.cross_fitting import CrossFitting
-from avsr_torch.training.passes import Runner, Statistics
+from avsr_torch.training.data.corpus import Batch, Corpus, Example
+from avsr_torch.training.running.runner import Runner, Statistics
+from avsr_torch.training.stages.cross_fitting import CrossFitting
 
 # Of settings that tie, the first wins, and those that a fusion has already come first.
 _SCALES = (1.0, 0.5, 2.0, 0.25)

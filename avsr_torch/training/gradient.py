@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.errors import InputError
-from avsr_torch.training import ranks
-from avsr_torch.training.fitting import Bar, fit
-from avsr_torch.training.passes import Runner
-from avsr_torch.training.shuffling import Shuffled
+from avsr_torch.training.data.batches import Shuffled
+from avsr_torch.training.running import ranks
+from avsr_torch.training.running.callbacks import Bar, fit
+from avsr_torch.training.running.runner import Runner
 
 __all__ = ["Schedule", "Shuffled", "descend", "seeded"]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.data.media import Recording
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError, listing
@@ -19,15 +19,15 @@ from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scorer
-from avsr_torch.training import selection
 from avsr_torch.training.balance import balance
-from avsr_torch.training.calibration import Calibration
-from avsr_torch.training.context import Context
-from avsr_torch.training.corpus import LONGEST_CLIP, Corpus, Example
-from avsr_torch.training.cross_fitting import CrossFitting
-from avsr_torch.training.gmm import GmmSettings, GmmStages, add_guide
-from avsr_torch.training.noise import robust_name
-from avsr_torch.training.passes import Runner
+from avsr_torch.training.data import selection
+from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus, Example
+from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.stages.confidence.calibration import Calibration
+from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.cross_fitting import CrossFitting
+from avsr_torch.training.stages.gmm.stage import GmmSettings, GmmStages, add_guide
+from avsr_torch.training.stages.noise import robust_name
 
 log = logging.getLogger(__name__)
 

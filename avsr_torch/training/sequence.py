@@ -15,10 +15,10 @@ from avsr_torch.fusion import SingleStream
 from avsr_torch.hmm import LatticeFreeMMI
 from avsr_torch.language import Grammar, Lexicon
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.training.context import Context
-from avsr_torch.training.corpus import Batch
+from avsr_torch.training.data.corpus import Batch
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
-from avsr_torch.training.reestimation import transcript_grammar
+from avsr_torch.training.modules.em import transcript_grammar
+from avsr_torch.training.stages.context import Context
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,5 @@
 white:
-  _target_: avsr_torch.data.corruption.WhiteNoise
+  _target_: avsr_torch.augment.WhiteNoise
   snr: [20, 15, 10, 5, 0]
   title: white noise
   unit: dB SNR

@@ -1,3 +1,3 @@
 blur:
-  _target_: avsr_torch.data.corruption.Blur
+  _target_: avsr_torch.augment.Blur
   sigma: 5 # pixels of the full frame

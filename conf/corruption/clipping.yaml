@@ -1,3 +1,3 @@
 clipping:
-  _target_: avsr_torch.data.corruption.Clipping
+  _target_: avsr_torch.augment.Clipping
   gain: 30 # dB past the clip's peak

@@ -1,5 +1,5 @@
 covered:
-  _target_: avsr_torch.data.corruption.CoveredMouth
+  _target_: avsr_torch.augment.CoveredMouth
   left: 0.3 # fractions of the picture; these hide the mouths of the GRID corpus
   top: 0.617
   right: 0.66

@@ -1,3 +1,3 @@
 dropped:
-  _target_: avsr_torch.data.corruption.DroppedFrames
+  _target_: avsr_torch.augment.DroppedFrames
   share: 0.5 # of the pictures

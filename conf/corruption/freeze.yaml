@@ -1,3 +1,3 @@
 freeze:
-  _target_: avsr_torch.data.corruption.Freeze
+  _target_: avsr_torch.augment.Freeze
   start: 0.0 # seconds

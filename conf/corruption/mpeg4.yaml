@@ -1,3 +1,3 @@
 mpeg4:
-  _target_: avsr_torch.data.corruption.Mpeg4
+  _target_: avsr_torch.augment.Mpeg4
   kbps: 32

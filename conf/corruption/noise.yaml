@@ -1,4 +1,4 @@
 noise:
-  _target_: avsr_torch.data.corruption.FileNoise
+  _target_: avsr_torch.augment.FileNoise
   path: ???
   snr: 10 # dB

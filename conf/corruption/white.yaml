@@ -1,3 +1,3 @@
 white:
-  _target_: avsr_torch.data.corruption.WhiteNoise
+  _target_: avsr_torch.augment.WhiteNoise
   snr: 10 # dB

@@ -1,6 +1,6 @@
 # Adds fusion=async, in which the streams may drift apart inside a word. stages.asynchrony=null leaves it out.
 asynchrony:
-  _target_: avsr_torch.training.asynchrony.Asynchrony
+  _target_: avsr_torch.training.stages.asynchrony.stage.Asynchrony
   weights: null # by stream; null takes those of fusion=weighted, and skips the stage unless there are two streams
   max_lag: 3 # states that one stream may be ahead; null for no bound
   silence_alone: true # whether one stream may be silent at a word's ends while the other is not

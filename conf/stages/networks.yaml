@@ -1,9 +1,9 @@
 # A network for each stream: see docs/hybrid.md. An augmentation that is null is left out.
 networks:
-  _target_: avsr_torch.training.networks.NetworkStage
+  _target_: avsr_torch.training.stages.networks.stage.NetworkStage
   streams:
     audio:
-      _target_: avsr_torch.training.networks_fit.NetworkSettings
+      _target_: avsr_torch.training.stages.networks.fit.NetworkSettings
       features:
         _target_: avsr_torch.features.network_stream.NetworkStream
         source:
@@ -16,12 +16,12 @@ networks:
       network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
       members: 1 # networks that are trained one after another, and averaged
       augmentations:
-        echo: {_target_: avsr_torch.training.augmentation.Echo, probability: 0.15, seconds: [0.15, 0.8]}
-        babble: {_target_: avsr_torch.training.augmentation.Babble, probability: 0.25, snr: [-5, 20]}
-        noise: {_target_: avsr_torch.training.augmentation.Noise, probability: 0.65, snr: [-20, 20]}
-        bursts: {_target_: avsr_torch.training.augmentation.Bursts, probability: 0.15, snr: [-25, 5]}
-        drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
-        outage: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.02, seconds: 2.0}
+        echo: {_target_: avsr_torch.augment.features.Echo, probability: 0.15, seconds: [0.15, 0.8]}
+        babble: {_target_: avsr_torch.augment.features.Babble, probability: 0.25, snr: [-5, 20]}
+        noise: {_target_: avsr_torch.augment.features.Noise, probability: 0.65, snr: [-20, 20]}
+        bursts: {_target_: avsr_torch.augment.features.Bursts, probability: 0.15, snr: [-25, 5]}
+        drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
+        outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 100, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: 8
       tempo: 0.1 # clips are up to this much faster or slower
@@ -30,7 +30,7 @@ networks:
       sequence_scale: 0.1 # of the scores, in that loss
       doubt: 0.03 # the probability that a frame misleads, whose log is the lowest score
     video:
-      _target_: avsr_torch.training.networks_fit.NetworkSettings
+      _target_: avsr_torch.training.stages.networks.fit.NetworkSettings
       features:
         _target_: avsr_torch.features.network_stream.NetworkStream
         source:
@@ -43,10 +43,10 @@ networks:
       network: {_target_: avsr_torch.emissions.PictureNetwork, _partial_: true}
       members: 4
       augmentations:
-        shift: {_target_: avsr_torch.training.augmentation.Shift, probability: 0.8, extent: 0.03}
-        blur: {_target_: avsr_torch.training.augmentation.Blur, probability: 0.2, sigma: 0.3}
-        drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
-        outage: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.02, seconds: 2.0}
+        shift: {_target_: avsr_torch.augment.features.Shift, probability: 0.8, extent: 0.03}
+        blur: {_target_: avsr_torch.augment.features.Blur, probability: 0.2, sigma: 0.3}
+        drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
+        outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 24, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: 8
       tempo: 0.1
@@ -55,12 +55,12 @@ networks:
       sequence_scale: 0.1
       doubt: 0.3
   arrays: # each stream that a manifest lists as .npy files
-    _target_: avsr_torch.training.networks_fit.NetworkSettings
+    _target_: avsr_torch.training.stages.networks.fit.NetworkSettings
     _partial_: true
     network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
     members: 1
     augmentations:
-      drop: {_target_: avsr_torch.training.augmentation.Drop, rate: 0.5, seconds: 0.15}
+      drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
     schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 40, learning_rate: 0.003, weight_decay: 0.1}
     batch_size: 8
     tempo: 0.1

@@ -1,6 +1,6 @@
 from omegaconf import OmegaConf
 
-from avsr_torch.cli.datasets import splits
+from avsr_torch.jobs.datasets import splits
 
 
 def test_a_speaker_is_one_person_however_the_name_is_typed(tmp_path):

@@ -11,18 +11,19 @@ from hydra import compose, initialize_config_module
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
-from avsr_torch.cli import datasets, jobs, recipes
-from avsr_torch.cli.experiment import build_bench
 from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.corruption import Blur, CoveredMouth, Mpeg4, WhiteNoise
-from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording
-from avsr_torch.evaluation import bench
-from avsr_torch.evaluation.conditions import Condition
-from avsr_torch.evaluation.results import Results
+from avsr_torch.evaluation.experiments import bench
+from avsr_torch.evaluation.experiments.conditions import Condition
+from avsr_torch.evaluation.experiments.results import Results
+from avsr_torch.jobs import config as jobs
+from avsr_torch.jobs import datasets, recipes
+from avsr_torch.jobs.experiment import build_bench
 from avsr_torch.recognition.measuring import CachedSource, Decoded
-from avsr_torch.training.corpus import Example
-from avsr_torch.training.selection import hold_out
+from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.selection import hold_out
 from tests.commands import DRAWN_FACE, QUICK, avsr
 
 PLAIN = ["stages.noise=null", "stages.asynchrony=null", "stages.snr=null", "stages.weighting=null"]
@@ -32,7 +33,7 @@ FEW = ["conditions.white.snr=[-10]", "conditions.bursts=null", "conditions.blur=
 @pytest.fixture(autouse=True)
 def _no_drawing():
     """Figures take most of a small experiment's time, and have tests of their own."""
-    with patch("avsr_torch.cli.experiment.write_report"), patch.object(recipes, "plot_curves"):
+    with patch("avsr_torch.jobs.experiment.write_report"), patch.object(recipes, "plot_curves"):
         yield
 
 

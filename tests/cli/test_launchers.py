@@ -10,9 +10,9 @@ import torch
 from omegaconf import OmegaConf
 
 from avsr_torch import Recognizer
-from avsr_torch.cli import launchers
-from avsr_torch.evaluation.results import read_json
+from avsr_torch.evaluation.experiments.results import read_json
 from avsr_torch.features.audio import SoundSource
+from avsr_torch.jobs import launchers
 from tests.commands import avsr
 from tests.evaluation.reports import rows
 

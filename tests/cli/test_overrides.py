@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from avsr_torch.cli.overrides import with_quoted_paths
+from avsr_torch.jobs.overrides import with_quoted_paths
 from tests.commands import avsr
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from hydra import compose, initialize_config_module
 
-from avsr_torch.cli import joining
-from avsr_torch.cli.placement import Place, Trainer, find_place
 from avsr_torch.errors import InputError
+from avsr_torch.jobs import joining
+from avsr_torch.jobs.placement import Place, Trainer, find_place
 
 BATCH_SCRIPT = {"SLURM_NTASKS": 4, "SLURM_PROCID": 0, "SLURM_JOB_ID": 7}
 SRUN = BATCH_SCRIPT | {"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 3, "SLURM_LOCALID": 1, "SLURM_STEP_ID": 0}

@@ -18,10 +18,11 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from avsr_torch.cli import recipes
-from avsr_torch.training import corpus, ranks
-from avsr_torch.training.gmm import GmmStages
-from avsr_torch.training.passes import Batches, Runner
+from avsr_torch.jobs import recipes
+from avsr_torch.training.data import corpus
+from avsr_torch.training.running import ranks
+from avsr_torch.training.running.runner import Batches, Runner
+from avsr_torch.training.stages.gmm.stage import GmmStages
 from tests.commands import avsr
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="ranks are not forked")

@@ -9,13 +9,14 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from avsr_torch.cli import jobs, launchers
-from avsr_torch.cli.launch import launch
 from avsr_torch.data.cache import CacheError
 from avsr_torch.errors import InputError
-from avsr_torch.evaluation import sweeps
-from avsr_torch.evaluation.results import read_json, write_json
-from avsr_torch.evaluation.sweeps import Job, claim
+from avsr_torch.evaluation.experiments.results import read_json, write_json
+from avsr_torch.evaluation.reports import sweeps
+from avsr_torch.evaluation.reports.sweeps import Job, claim
+from avsr_torch.jobs import config as jobs
+from avsr_torch.jobs import launchers
+from avsr_torch.jobs.launch import launch
 from tests.evaluation.reports import Page, rows
 
 
@@ -41,7 +42,7 @@ class Study:
         overrides = ["-m", f"seed={seeds}", f"data.train={self.manifest}", f"output_dir={self.out}", *more]
         with (
             patch("hydra.experimental.callback.Callback.on_job_end", self.note),
-            patch("avsr_torch.evaluation.plots.Figure.savefig", autospec=True),
+            patch("avsr_torch.evaluation.reports.plots.Figure.savefig", autospec=True),
         ):
             try:
                 return launch("train", self.job, overrides)

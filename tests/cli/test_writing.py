@@ -5,7 +5,7 @@ import pytest
 import srt
 
 from avsr_torch.cli import arguments
-from avsr_torch.cli.writing import write_transcripts
+from avsr_torch.cli.commands.writing import write_transcripts
 from avsr_torch.errors import InputError
 from avsr_torch.recognition import Transcript, Word
 from avsr_torch.recognition.formats import FORMATS

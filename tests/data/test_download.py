@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from avsr_torch.data import download
-from avsr_torch.data.grid import read_grid
+from avsr_torch.data.corpora import download
+from avsr_torch.data.corpora.grid import read_grid
 from tests.commands import avsr
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from avsr_torch.data import manifest
-from avsr_torch.data.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import manifest
+from avsr_torch.data.corpora.manifest import Utterance, read_manifest
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 

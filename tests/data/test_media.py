@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps
 
 from avsr_torch.data.media import Clip, Frames, Recording, write_media
-from avsr_torch.data.tensors import TensorRecording
+from avsr_torch.data.media.tensors import TensorRecording
 from avsr_torch.errors import InputError
 
 RATE = 16000

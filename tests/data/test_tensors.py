@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
-from avsr_torch.data.arrays import open_recording
 from avsr_torch.data.media import Recording
-from avsr_torch.data.tensors import SoundChunks, VideoChunks
+from avsr_torch.data.media.arrays import open_recording
+from avsr_torch.data.media.tensors import SoundChunks, VideoChunks
 from avsr_torch.errors import InputError
 from tests.data.test_media import RATE, beep, decoded
 

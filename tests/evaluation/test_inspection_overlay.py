@@ -1,8 +1,8 @@
 import torch
 
 from avsr_torch.data.media import Frames, Recording, write_media
-from avsr_torch.evaluation.inspection import Inspector
-from avsr_torch.evaluation.inspection_overlay import write_overlay
+from avsr_torch.evaluation.checks.inspection import Inspector
+from avsr_torch.evaluation.checks.inspection_overlay import write_overlay
 
 
 def test_frames_at_an_uneven_rate_keep_their_times(tmp_path):

@@ -4,10 +4,10 @@ from itertools import product
 
 import pytest
 
-from avsr_torch.data.manifest import Utterance
+from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
-from avsr_torch.evaluation.protocols import Fold, GivenSplits, HeldOutSpeakers, JackKnife, PerSpeaker
+from avsr_torch.evaluation.experiments.protocols import Fold, GivenSplits, HeldOutSpeakers, JackKnife, PerSpeaker
 
 PROTOCOLS = [GivenSplits(), PerSpeaker(), PerSpeaker(repetitions=5), JackKnife(), HeldOutSpeakers()]
 

@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
-from avsr_torch.cli import experiment
-from avsr_torch.evaluation import plots
-from avsr_torch.evaluation.results import Results, Trial, write_csv
+from avsr_torch.evaluation.experiments.results import Results, Trial, write_csv
+from avsr_torch.evaluation.reports import plots
+from avsr_torch.jobs import experiment
 from tests.commands import avsr
 from tests.evaluation.reports import Page, rows
 

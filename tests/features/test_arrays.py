@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from avsr_torch.data.arrays import open_recording
 from avsr_torch.data.cache import content_digest
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.media.arrays import open_recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.errors import InputError
-from avsr_torch.training.asynchrony import Asynchrony
 from avsr_torch.training.balance import with_audio_weight
+from avsr_torch.training.stages.asynchrony.stage import Asynchrony
 from tests.commands import QUICK, avsr
 
 OWN = "stages.asynchrony.own={audio:{mixtures:2},video:{states:3}}"

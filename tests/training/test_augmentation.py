@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
+from avsr_torch.augment.features import Babble, Blur, Bursts, Drop, Echo, Noise, Shift
 from avsr_torch.features.audio import LogMel, SoundSource
 from avsr_torch.features.lips import Pixels
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.features.signal import Signal, clock
-from avsr_torch.training.augmentation import Babble, Blur, Bursts, Drop, Echo, Noise, Shift
 
 SOUND = NetworkStream(SoundSource({"log_mel": LogMel()}), (3, 1), stack=True)
 

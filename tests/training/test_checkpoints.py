@@ -11,10 +11,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from avsr_torch.cli import recipes
+from avsr_torch.jobs import recipes
 from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
-from avsr_torch.training.passes import Batches, Runner
-from avsr_torch.training.reestimation import Reestimation
+from avsr_torch.training.modules.em import Reestimation
+from avsr_torch.training.running.runner import Batches, Runner
 from tests.commands import avsr
 
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from avsr_torch import Recognizer
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.corruption import Echo, WhiteNoise
-from avsr_torch.data.manifest import read_manifest
 from avsr_torch.data.media import Recording, write_media
-from avsr_torch.data.synthetic_speech import RATE, articulate, synthesise
+from avsr_torch.data.synthetic.speech import RATE, articulate, synthesise
 from avsr_torch.errors import InputError
 from avsr_torch.recognition.transcription import observe
-from avsr_torch.training.calibration import Calibration, right_words
+from avsr_torch.training.stages.confidence.calibration import Calibration, right_words
 from tests.commands import avsr
 
 KNOWN, UNKNOWN = ("bake", "fish", "now", "pies", "soup"), ("beef", "show")

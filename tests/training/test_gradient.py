@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 from avsr_torch.errors import InputError
-from avsr_torch.training.curves import plot_curves
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
-from avsr_torch.training.passes import Runner
+from avsr_torch.training.running.curves import plot_curves
+from avsr_torch.training.running.runner import Runner
 
 
 def fit_line(runner, seed=0, loss_scale=1.0):

@@ -1,7 +1,7 @@
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.training.snr import rising_weights
+from avsr_torch.training.stages.snr import rising_weights
 from tests.commands import avsr
 
 WEIGHTS = (0.1, 0.3, 0.5, 0.7, 0.9)

@@ -9,10 +9,10 @@ import torch
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
-from avsr_torch.data.manifest import read_manifest
+from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.media import Recording, write_media
-from avsr_torch.training import corpus
-from avsr_torch.training.output_lock import locked
+from avsr_torch.training.data import corpus
+from avsr_torch.training.running.output_lock import locked
 from tests.commands import DRAWN_FACE, QUICK, avsr
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from avsr_torch.evaluation.inspection import Inspector
+from avsr_torch.evaluation.checks.inspection import Inspector
 from scripts.measure_lips import agreement, face_overlaps, overlap, speakers
 
 

@@ -1,0 +1,25 @@
+"""Seeded damage to sound and pictures.
+
+Each corruption names its `stream`. An audio one maps `(sound [N], rate, generator)` to a sound of the same length.
+A video one maps `(pieces, generator)` to pieces, lazily. All that is random comes from the CPU generator, so a seed
+gives the same damage on every device.
+"""
+
+from avsr_torch.augment.mpeg4 import Mpeg4
+from avsr_torch.augment.picture import Blur, CoveredMouth, DroppedFrames, Freeze, Shift
+from avsr_torch.augment.sound import Bursts, Clipping, Echo, FileNoise, WhiteNoise, room_response
+
+__all__ = [
+    "Blur",
+    "Bursts",
+    "Clipping",
+    "CoveredMouth",
+    "DroppedFrames",
+    "Echo",
+    "FileNoise",
+    "Freeze",
+    "Mpeg4",
+    "Shift",
+    "WhiteNoise",
+    "room_response",
+]

@@ -1,0 +1,58 @@
+"""`avsr listen`."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from avsr_torch.cli.commands.loading import load_recognizer
+from avsr_torch.data.media.live import LiveRecording
+from avsr_torch.errors import InputError
+from avsr_torch.recognition.cutting import Event
+from avsr_torch.recognition.pacing import Pacer, media_of
+
+
+def run(partial: bool, **model: Any) -> int:
+    if sys.stdin.isatty():
+        raise InputError("expected a media stream on standard input; `avsr listen --help` shows how FFmpeg gives one")
+    recognizer = load_recognizer(**model)
+    print("Listening to standard input.", file=sys.stderr)
+    with _interrupt_ends_input(), LiveRecording(sys.stdin.buffer) as recording:
+        media, name = media_of(recording.has_audio, recording.has_video), recording.clip.path
+        pacer = Pacer(recognizer, None, media, live=True, name=name, skew=recording.skew)
+        for piece in recording.pieces(pacer.tape.rate, pacer.tape.sees):
+            _print(pacer.feed(piece), partial)
+        _print(pacer.finish(), partial)
+        for warning in (*recording.warnings, *(f"{name}: {lack}" for lack in pacer.tape.close())):
+            print(warning, file=sys.stderr)
+    return 0
+
+
+@contextmanager
+def _interrupt_ends_input() -> Iterator[None]:
+    """Put Ctrl-C off until the block is over, so that the last utterance is not lost. A second one stops at once."""
+
+    def end_input(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())
+
+    usual = signal.signal(signal.SIGINT, end_input)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGINT, usual) is not end_input:
+            raise KeyboardInterrupt
+
+
+def _print(events: Iterable[Event], partial: bool) -> None:
+    """A final event without words only takes back a partial one."""
+    for event in events:
+        if partial or (event.final and event.words):
+            fields = {"final": event.final, "start": event.start, "end": event.end, "text": event.text}
+            print(json.dumps(fields | {"words": [asdict(word) for word in event.words]}), flush=True)

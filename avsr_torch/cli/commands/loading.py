@@ -1,0 +1,32 @@
+"""Opens a model for the commands that recognise or align a user's files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from avsr_torch.errors import InputError
+from avsr_torch.jobs.imports import locate
+from avsr_torch.recognition import Recognizer
+
+
+def load_recognizer(
+    model: Path,
+    classes: Sequence[str],
+    device: str | None,
+    fusion: str | None,
+    grammar: Path | None = None,
+    threshold: float | Literal["strict"] | None = None,
+) -> Recognizer:
+    """The saved `model`, with the command line's choices in place of its own: `fusion` becomes its default one."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda: there is no GPU here")
+    recognizer = Recognizer.load(model, [locate(name) for name in classes])
+    recognizer.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if fusion is not None:
+        recognizer.fusion(fusion)
+        recognizer.default_fusion = fusion
+    if threshold is not None:
+        recognizer.threshold = threshold
+    return recognizer if grammar is None else recognizer.with_grammar(grammar)

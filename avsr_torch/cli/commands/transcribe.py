@@ -1,0 +1,22 @@
+"""`avsr transcribe`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from avsr_torch.cli.commands.loading import load_recognizer
+from avsr_torch.cli.commands.writing import write_transcripts
+from avsr_torch.data.corpora.folders import list_folder
+from avsr_torch.errors import InputError
+
+
+def run(files: Sequence[Path], form: str, out: Path | None, **model: Any) -> int:
+    clips = [clip for path in files for clip in _clips(path)]
+    return write_transcripts(clips, load_recognizer(**model).transcribe, form, out)
+
+
+def _clips(path: Path) -> list[Path]:
+    if not (clips := list_folder(path)[0] if os.path.isdir(path) else [path]):  # noqa: PTH112 (it never raises)
+        raise InputError(f"{path}: holds no clips, such as .mp4 or .wav files")
+    return clips

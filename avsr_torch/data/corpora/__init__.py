@@ -1,0 +1,1 @@
+"""Corpora: one small reader for each format."""

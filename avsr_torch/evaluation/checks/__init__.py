@@ -1,0 +1,1 @@
+"""Checks of a corpus and of the lip pipeline."""

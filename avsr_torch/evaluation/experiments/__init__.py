@@ -1,0 +1,1 @@
+"""Experiments: protocols, conditions, and the results of testing under them."""

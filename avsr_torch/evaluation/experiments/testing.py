@@ -1,0 +1,83 @@
+"""Recognises test clips, under any corruptions and with any number of fusions."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.errors import InputError, listing
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.scoring import Scores
+from avsr_torch.training.data.corpus import Batch, Corpus, Example
+from avsr_torch.training.running.runner import Runner, Statistics
+
+log = logging.getLogger(__name__)
+
+Reader = Callable[[Scores], Sequence[Any]]
+"""Makes one result for each clip of a batch."""
+
+
+class Tester:
+    """Reads and scores the streams that `fusions` need, and no others."""
+
+    def __init__(
+        self,
+        model: Recognizer,
+        fusions: Iterable[str],
+        runner: Runner,
+        cache: FeatureCache,
+        workers: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.runner = model, runner
+        self._scored = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
+        needed = model.scorer.parts(self._scored)
+        self.streams = {name: stream for name, stream in model.streams.items() if name in needed}
+        self.corpus = Corpus(self.streams, cache, None, workers, seed)
+
+    def read(
+        self, utterances: Sequence[Utterance], versions: Sequence[Sequence[nn.Module]], title: str = "reading the clips"
+    ) -> list[list[Example]]:
+        """The examples under each of `versions` of corruption. What the first version lacks is told.
+
+        Raises:
+            InputError: a clip can't be read. Leaving it out would change the error rate.
+        """
+        wanted = [Example(each, tuple(version)) for each in utterances for version in versions]
+        examples = self.corpus.measure(wanted, self.runner, title)
+        if errors := list(dict.fromkeys(f"{each.error} ({each.utterance.origin})" for each in examples if each.error)):
+            raise InputError(listing(f"{len(errors)} of {len(utterances)} clips can't be read", errors))
+        first, grammar = examples[:: len(versions)], self.model.grammar
+        if warnings := [warning for example in first for warning in example.warnings]:
+            log.warning(listing("Recognised as far as they go", warnings))
+        if refused := [f"{each.utterance.clip.path}: {why}" for each in first if (why := grammar.refusal(each.words))]:
+            log.warning(listing("The model's grammar can't hold these transcripts, so they count as errors", refused))
+        return [examples[index :: len(versions)] for index in range(len(versions))]
+
+    def recognise(
+        self,
+        title: str,
+        examples: Sequence[Example],
+        fusions: Mapping[Any, Fusion],
+        readers: Mapping[Any, Reader] | None = None,
+    ) -> dict[Any, list[Any]]:
+        """Each example's `Hypothesis` under each of `fusions`, and what other `readers` make of the same scores."""
+        model, places = self.model, {id(example): place for place, example in enumerate(examples)}
+        every: dict[Any, Reader] = {key: partial(model.hypotheses, fusion=fusion) for key, fusion in fusions.items()}
+        every |= readers or {}
+
+        def collect(batch: Batch) -> Statistics:
+            scores = model.scorer(batch.observations, self._scored)
+            scores = scores._replace(valid=batch.observations.valid | scores.valid)  # also of derived streams' parts
+            own = [places[id(example)] for example in batch.examples]
+            return {key: list(zip(own, read(scores), strict=True)) for key, read in every.items()}
+
+        modules = nn.ModuleList([model, *fusions.values()]).eval()
+        found = self.runner.total(title, modules, self.corpus.batches(examples, self.streams), collect)
+        by_clip = {key: dict(pairs) for key, pairs in found.items()}
+        return {key: [by_clip[key][places[id(example)]] for example in examples] for key in every}

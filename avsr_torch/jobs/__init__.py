@@ -1,0 +1,1 @@
+"""From Hydra settings to training, evaluation and sweeps."""

@@ -1,0 +1,79 @@
+"""What the commands that take Hydra overrides share."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.errors import InstantiationException
+from omegaconf import DictConfig, OmegaConf
+
+from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
+from avsr_torch.errors import InputError
+from avsr_torch.jobs.imports import locate
+from avsr_torch.language import GrammarError
+
+EXPECTED = (InputError, GrammarError, OSError)
+"""Errors whose message says all that a user needs."""
+
+
+def explained(error: Exception) -> str:
+    """Without the traceback that a DataLoader puts into the message of a worker's error."""
+    kind = type(error).__name__
+    message = str(error).rpartition(f"{kind}: ")[2].strip() if str(error).startswith(f"Caught {kind} ") else str(error)
+    return message if isinstance(error, EXPECTED) else f"{kind}: {message}"
+
+
+def check_writable(directory: Path) -> None:
+    """Before minutes are spent, and without making the folder."""
+    try:
+        with tempfile.TemporaryFile(
+            dir=next(each for each in (directory, *directory.parents) if each.exists())
+        ) as file:
+            file.write(b"\0")  # a full disk may still take an empty file
+    except OSError as error:
+        raise InputError(f"{directory}: can't write there ({error.strerror}); choose another output_dir") from None
+
+
+def instantiate(node: Any, **arguments: Any) -> Any:
+    """The object that a part of the config describes, built from plain values."""
+    own_components(plain(node))
+    try:
+        return hydra.utils.instantiate(node, _convert_="all", **arguments)
+    except InstantiationException as error:
+        raise InputError(f"bad settings: {error.__cause__ or error}") from None
+
+
+def own_components(settings: Any) -> list[Any]:
+    """The user's own classes and functions that plain `settings` name as a `_target_`."""
+    if isinstance(settings, list):
+        return [found for item in settings for found in own_components(item)]
+    if not isinstance(settings, dict):
+        return []
+    target = str(settings.get("_target_", "avsr_torch."))
+    return ([] if target.startswith("avsr_torch.") else [locate(target)]) + own_components(list(settings.values()))
+
+
+def plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+
+
+def listed(value: Any) -> list[Any]:
+    """A setting that holds a list, where one item needs no brackets and null is none."""
+    value = plain(value)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def classes(config: DictConfig) -> list[Any]:
+    """The user's own components that a saved model needs."""
+    return [locate(str(name)) for name in listed(config.classes)]
+
+
+def feature_cache(config: DictConfig) -> FeatureCache:
+    directory = default_directory() if config.cache_dir is None else str(config.cache_dir)
+    return FeatureCache(directory, size_limit(config.get("cache_limit_gb")))
+
+
+def keep_config(config: DictConfig, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    OmegaConf.save(config, path, resolve=True)

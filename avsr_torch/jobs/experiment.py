@@ -1,0 +1,183 @@
+"""Runs an experiment: trains a model for each fold, tests each under every condition, and reports."""
+
+import logging
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from omegaconf import DictConfig
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from avsr_torch.errors import InputError
+from avsr_torch.evaluation.experiments.bench import Bench
+from avsr_torch.evaluation.experiments.conditions import Condition, check_reach, expand, reaching
+from avsr_torch.evaluation.experiments.fingerprints import model_fingerprint
+from avsr_torch.evaluation.experiments.protocols import Fold, GivenSplits
+from avsr_torch.evaluation.experiments.results import Results, Trial, clip_record, read_json, write_json
+from avsr_torch.evaluation.reports.page import write_report
+from avsr_torch.features.stream import Stream
+from avsr_torch.jobs import config as jobs
+from avsr_torch.jobs import datasets, recipes
+from avsr_torch.jobs.records import keep_record
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.storage import check_destination
+from avsr_torch.training.adaptation import Adaptation
+from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.selection import hold_out
+from avsr_torch.training.recipe import Recipe
+from avsr_torch.training.running import ranks
+from avsr_torch.training.running.checkpoints import writing
+
+log = logging.getLogger(__name__)
+
+
+def run_experiment(config: DictConfig, directory: Path) -> float:
+    """Returns the mean over the folds of the default fusion's error rate on the dev clips."""
+    given = datasets.splits(config.data, grammar=datasets.grammar(config))
+    recipe = recipes.build_recipe(config, given.train)
+    bench = build_bench(config, recipe.streams, Condition())
+    _check_methods(recipe, bench.methods or ())
+    protocol = jobs.instantiate(config.protocol) if config.get("protocol") else GivenSplits()
+    folds = [fold.sealed() for fold in protocol(given, config.seed)]
+    if bench.oracles and len(recipe.streams) > 1:
+        folds = [_with_dev(fold, config.seed) for fold in folds]
+    places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
+
+    # The next fold, or the run when it resumes, would start from a model that is adapted already.
+    start = None if config.init_from is None else Path(str(config.init_from))
+    if start and start.resolve() in {(place / "model").resolve() for place in (directory, *places)}:
+        raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
+    digests = dict(zip(places, recipes.training_digests(config, recipe, folds), strict=True))
+    finished = ranks.first(partial(_finished, directory, digests, config.overwrite))
+    own = [*jobs.own_components(jobs.plain(config)), *jobs.classes(config)]
+
+    trials = []
+    for number, (fold, place) in enumerate(zip(folds, places, strict=True), 1):
+        sizes = len(fold.train), len(fold.dev), len(fold.test)
+        log.info("Model %d of %d (%s): %d training, %d dev and %d test clips", number, len(folds), fold.name, *sizes)
+        if place in finished:
+            log.info("Keeping %s, which was trained before", place / "model")
+        else:
+            recipes.fit(config, fold, place)
+        model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
+        digest = model_fingerprint(place / "model", own)
+        trials.append(bench.run(model, fold, recipes.make_runner(config, place), digest))
+    return ranks.first(partial(_sum_up, config, directory, folds, places, trials))
+
+
+def _sum_up(
+    config: DictConfig,
+    directory: Path,
+    folds: Sequence[Fold],
+    places: Sequence[Path],
+    trials: Sequence[Sequence[Trial]],
+) -> float:
+    summaries = [read_json(place / "training.json") for place in places]
+    fusion, rates = summaries[0]["fusion"], [each["dev_wer"] for each in summaries if each["dev_wer"]]
+    names = [name for name in (rates[0] if rates else ()) if all(name in each for each in rates)]
+    dev_wer = {name: mean(each[name] for each in rates) for name in names}
+    results = gather(config, folds, trials, fusion)
+    with writing(directory):
+        if len(folds) > 1:
+            write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
+        keep_record("train", config, directory)
+        results.write(directory)
+        conclude(results, directory)
+    return dev_wer.get(fusion, math.nan)
+
+
+def build_bench(config: DictConfig, streams: Mapping[str, Stream], base: Condition) -> Bench:
+    """`base` is the first condition, and lies under all the others."""
+    check_reach(base.corruptions, streams)
+    conditions = expand(jobs.plain(config.conditions), jobs.instantiate, base)
+    return Bench(
+        reaching(conditions, streams),
+        jobs.feature_cache(config),
+        None if config.methods is None else jobs.listed(config.methods),
+        jobs.listed(config.oracle.fusions),
+        jobs.listed(config.oracle.weights),
+        config.data.workers,
+        config.seed,
+    )
+
+
+def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[Trial]], fusion: str) -> Results:
+    """The folds' trials, pooled. The main method is `report.main` if that was tested, or else `fusion`."""
+    pooled = [reduce(operator.add, same) for same in zip(*trials, strict=True)]
+    methods = list(pooled[0].hypotheses)
+    if dropped := sorted({method for own in trials for method in own[0].hypotheses} - set(methods)):
+        log.warning("Left out of the results, as not every fold's model has them: %s", ", ".join(dropped))
+    if not methods:
+        raise InputError("the folds' models have no stream in common")
+    if config.report.main is not None and config.report.main not in methods:
+        log.warning("report.main is %r, which is none of the methods: %s", config.report.main, ", ".join(methods))
+    main = next(name for name in (config.report.main, fusion, *methods) if name in methods)
+    clips = [clip_record(each, fold.name) for fold in folds for each in fold.test]
+    labels = {name: str(label) for name, label in config.report.labels.items()}
+    results = Results(str(config.report.title), main, clips, pooled, labels)
+    if len({results.label(method) for method in methods}) < len(methods):
+        raise InputError(f"report.labels gives two methods the same name: {labels}")
+    return results
+
+
+def conclude(results: Results, directory: Path) -> None:
+    """Print the error rates, and write the report."""
+    cells = {results.label(method).replace(" (", "\n("): (method, "wer") for method in results.methods}
+    cells |= {f"rejected by\n{results.label(method)}": (method, "rejected") for method in results.rejecting}
+    table = Table("condition", *(Column(Text(heading), justify="right") for heading in cells), box=None)
+    for trial in results.trials:
+        rates = (f"{100 * results.metrics[trial.name, method][figure]:.1f}" for method, figure in cells.values())
+        table.add_row(Text(trial.name), *rates)
+    console = Console()
+    # Wider than the terminal if need be, where rich would cut the figures short.
+    console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    print(f"Word error rate in % before rejection, on {len(results.clips)} clips")
+    console.print(table)
+    print(f"Report: {write_report(directory)}")
+
+
+def _check_methods(recipe: Recipe | Adaptation, methods: Sequence[str]) -> None:
+    if isinstance(recipe, Recipe) and not all(each.__module__.startswith("avsr_torch.") for each in recipe.stages):
+        return  # a stage of the user's own may add a fusion of any name
+    possible = recipe.possible_fusions() if isinstance(recipe, Recipe) else list(recipe.model.fusions)
+    if unknown := [name for name in methods if name not in possible]:
+        raise InputError(f"methods: training makes no fusion {unknown[0]!r}; choose from {', '.join(possible)}")
+
+
+def _with_dev(fold: Fold, seed: int) -> Fold:
+    """An oracle needs clips that the model never learns from, and training would end on those that it holds out."""
+    if fold.dev:
+        return fold
+    train, dev = hold_out([Example(each) for each in fold.train], seed)
+    return replace(fold, train=[each.utterance for each in train], dev=[each.utterance for each in dev])
+
+
+def _finished(directory: Path, digests: Mapping[Path, str], overwrite: bool) -> set[Path]:
+    """The places that hold their model already. Any other model that is in the way stops the run."""
+    finished = {place for place, digest in digests.items() if _is_trained(place, digest)}
+    for place in dict.fromkeys([directory, directory / "folds" / "1", *digests]):
+        if place not in finished:
+            _check_free(place, overwrite)
+    return finished
+
+
+def _is_trained(place: Path, digest: str) -> bool:
+    try:
+        summary: Any = read_json(place / "training.json")
+    except InputError:
+        return False
+    return summary.get("digest") == digest and (place / "model" / "config.json").is_file()
+
+
+def _check_free(place: Path, overwrite: bool) -> None:
+    if (place / "model" / "config.json").is_file() and not overwrite:
+        advice = "choose another output_dir, or set overwrite=true"
+        raise InputError(f"{place / 'model'}: was trained with other settings, data or code; {advice}")
+    check_destination(place / "model", overwrite)

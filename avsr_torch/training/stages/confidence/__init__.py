@@ -1,0 +1,1 @@
+"""Confidences and rejection."""

@@ -1,0 +1,1 @@
+"""The hybrid's networks."""

@@ -1,0 +1,244 @@
+"""The stage that adds a second model of the sound, which has heard noise, echo and long pauses."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.emissions import GaussianMixture
+from avsr_torch.errors import InputError
+from avsr_torch.fusion import SingleStream
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.robust import BACKGROUNDS, RobustMixture
+from avsr_torch.training.data.copies import Copy, noisy_copies
+from avsr_torch.training.data.corpus import Batch, Example
+from avsr_torch.training.modules.em import Aligner
+from avsr_torch.training.running.runner import Batches, Statistics
+from avsr_torch.training.stages.asynchrony.stage import scored_streams
+from avsr_torch.training.stages.context import Context, Fold
+
+_MOST_COPIES_OF_A_CLIP = 20
+# With so few examples of a word, more Gaussians and harsher copies would make its model accept other words too.
+_SCARCE, _SCARCE_MIXTURES = 8, 2
+_PASSES = 2  # after each split
+_FOLDS, _ENOUGH_HELD_OUT = 6, 50
+_BACKGROUND_FLOOR, _BACKGROUND_STEP = 1e-3, 4
+
+
+def robust_name(stream: str) -> str:
+    """The name of a stream's second emission model, and of the fusion that reads it alone."""
+    return f"robust_{stream}"
+
+
+@dataclass
+class NoiseStage:
+    """Each state gets Gaussians for the clips as they are, and others for damaged copies, under the clips' alignment.
+
+    Where few clips are held out, it also trains a model without each fold of the clips, for `Calibration`.
+    See `conf/stages/noise.yaml`.
+    """
+
+    copies: int
+    snr: Sequence[float]
+    mixtures: int
+    share: float
+    prior_count: float
+
+    def __post_init__(self) -> None:
+        whole = all(type(count) is int and count > 0 for count in (self.copies, self.mixtures))
+        if not (whole and 0 < self.share < 1 and self.prior_count >= 0):
+            raise InputError(
+                "stages.noise needs copies and mixtures from 1 up, a share between 0 and 1 and a prior_count of 0 "
+                f"or more, got {self}"
+            )
+
+    def __call__(self, context: Context) -> None:
+        model = context.model
+        for name in scored_streams(model):
+            clean = model.scorer.emissions[name]
+            if model.streams[name].source.medium == "audio" and isinstance(clean, GaussianMixture):
+                self._add(context, name, clean.mixtures)
+
+    def _add(self, context: Context, name: str, clean_mixtures: int) -> None:
+        model, robust = context.model, robust_name(name)
+        held = context.dev if context.learns_dev else []
+        examples = [example for example in [*context.train, *held] if name in example.usable]
+        states = _align(context, name, examples)
+        said = {example.utterance: len(example.words) for example in examples}
+        scarce = sum(said.values()) <= _SCARCE * len(model.words.vocabulary)
+        copies = self._copies(context, name, examples, states, scarce)
+        few = len({example.utterance for example in context.dev}) < _ENOUGH_HELD_OUT
+        folds = _folds(examples) if few else []
+        unheard = [{example.utterance for example in held}, *([set()] if held else []), *folds]
+        mixtures = clean_mixtures, min(self.mixtures, _SCARCE_MIXTURES) if scarce else self.mixtures
+        learners = _train(context, name, copies, states, unheard, mixtures, self.prior_count)
+        first, *others = (learner.joined(self.share, background=scarce) for learner in learners)
+        model.scorer.emissions[robust], model.scorer.derived[robust] = first, (name,)
+        model.fusions[robust] = Fusion(SingleStream(robust))  # type: ignore[index]
+        if held:
+            context.with_dev[robust] = others.pop(0)
+        for fold, emissions in zip(folds, others, strict=True):
+            context.folds.append(Fold(robust, emissions, [each for each in copies if each.example.utterance in fold]))
+
+    def _copies(
+        self, context: Context, name: str, examples: Sequence[Example], states: dict[Utterance, Tensor], gentle: bool
+    ) -> list[Copy]:
+        """The `examples` themselves, then the damaged ones."""
+        words, originals = context.model.words, {each.utterance: each for each in reversed(examples)}
+        count = min(max(round(self.copies / len(originals)), 1), _MOST_COPIES_OF_A_CLIP)
+        spoken = [int((states[each] < words.num_columns - words.silence_states).sum()) for each in originals]
+        pauses = words.silence_states > 0
+        made = noisy_copies(list(originals.values()), spoken, count, self.snr, pauses, gentle, context.seed)
+        measured = context.corpus.measure([copy.example for copy in made], context.runner, "adding noise and echo")
+        damaged = [copy._replace(example=each) for copy, each in zip(made, measured, strict=True) if not each.error]
+        return [*(Copy(example, "original") for example in examples), *damaged]
+
+
+class _Frames(NamedTuple):
+    """The valid frames of a batch of copies."""
+
+    features: Tensor  # [N, D]
+    states: Tensor  # [N]
+    damaged: Tensor  # [N]
+    heard: Tensor  # [N, learners]
+
+
+class _Learner(nn.Module):
+    """The parts of a `RobustMixture`, while they learn."""
+
+    def __init__(self, states: int, dim: int, silence: int) -> None:
+        super().__init__()
+        self.states, self.dim, self.silence = states, dim, silence
+        self.clean, self.noisy = GaussianMixture(states, dim), GaussianMixture(states, dim)
+        self.background = GaussianMixture(1, dim, covariance="full")
+
+    def moments(self, frames: _Frames, heard: Tensor) -> Statistics:
+        features, states, damaged = frames.features[heard], frames.states[heard], frames.damaged[heard]
+        pauses = features[states >= self.states - self.silence][::_BACKGROUND_STEP]
+        return {
+            "clean": _moments(self.clean, features[~damaged], states[~damaged]),
+            "noisy": _moments(self.noisy, features[damaged], states[damaged]),
+            "background": _moments(self.background, pauses, states.new_zeros(len(pauses))),
+        }
+
+    def update(self, total: Statistics, variance_floor: float, prior_count: float) -> None:
+        self.clean.update(total["clean"], variance_floor, prior_count)
+        self.noisy.update(total["noisy"], variance_floor, prior_count)
+        self.background.update(total["background"], _BACKGROUND_FLOOR, prior_count)
+
+    def grow(self, size: int, clean: int, noisy: int) -> None:
+        self.clean, self.noisy = self.clean.split(min(size, clean)), self.noisy.split(min(size, noisy))
+        self.background = self.background.split(min(size, BACKGROUNDS))
+
+    @torch.no_grad()
+    def joined(self, share: float, background: bool) -> RobustMixture:
+        clean, noisy = self.clean, self.noisy
+        both = RobustMixture(self.states, self.dim, clean.mixtures + noisy.mixtures, self.silence * background)
+        both.background = self.background
+        both.assign(
+            torch.cat([clean.means, noisy.means], 1),
+            torch.cat([clean.covariances, noisy.covariances], 1),
+            torch.cat([clean.weights * (1 - share), noisy.weights * share], 1),
+        )
+        return both
+
+
+def _train(
+    context: Context,
+    name: str,
+    copies: Sequence[Copy],
+    states: dict[Utterance, Tensor],
+    unheard: Sequence[set[Utterance]],
+    mixtures: tuple[int, int],
+    prior_count: float,
+) -> list[_Learner]:
+    """A learner for each set of `unheard` clips. They share each pass over the copies."""
+    words, runner = context.model.words, context.runner
+    learners = [_Learner(words.num_columns, context.model.streams[name].dim, words.silence_states) for _ in unheard]
+    batches, modules = _frames(context, name, copies, states, unheard), nn.ModuleList(learners)
+
+    def collect(frames: _Frames) -> Statistics:
+        return {number: each.moments(frames, frames.heard[:, number]) for number, each in enumerate(learners)}
+
+    def update(total: Statistics) -> None:
+        for number, learner in enumerate(learners):
+            learner.update(total[number], context.settings.variance_floor, prior_count)
+
+    for size in (2**power for power in range(math.ceil(math.log2(max(*mixtures, BACKGROUNDS))) + 1)):
+        for learner in learners:
+            learner.grow(size, *mixtures)
+        title = f"{name} in noise: {size} Gaussian{'s' * (size > 1)} a state"
+        runner.run(title, modules, batches, collect, update, _PASSES if size > 1 else 1)
+    return learners
+
+
+def _frames(
+    context: Context,
+    name: str,
+    copies: Sequence[Copy],
+    states: dict[Utterance, Tensor],
+    unheard: Sequence[set[Utterance]],
+) -> Batches:
+    words, batches = context.model.words, context.corpus.batches([copy.example for copy in copies], [name])
+    numbers, speech = {id(copy.example): n for n, copy in enumerate(copies)}, words.num_columns - words.silence_states
+
+    def load(examples: Sequence[Example]) -> _Frames:
+        observations = batches.load(examples).observations
+        features, valid = observations.features[name], observations.valid[name]
+        labels = torch.empty(valid.shape, dtype=torch.long)
+        chosen = [numbers[id(example)] for example in examples]
+        for row, number in zip(labels, chosen, strict=True):
+            copy = copies[number]
+            # Each copy's pauses go to one state of silence, so that the states come to know different noises.
+            row.fill_(speech + number % words.silence_states if words.silence_states else -1)
+            if copy.kind != "empty":
+                own = states[copy.example.utterance][: len(row) - copy.lead]
+                place = row[copy.lead : copy.lead + len(own)]
+                place.copy_(own if copy.kind == "original" else torch.where(own < speech, own, place))
+        rows, times = (valid & (labels >= 0)).nonzero().T
+        damaged = torch.tensor([copies[number].kind != "original" for number in chosen])
+        heard = torch.tensor([[example.utterance not in each for each in unheard] for example in examples])
+        return _Frames(features[rows, times], labels[rows, times], damaged[rows], heard[rows])
+
+    return Batches(batches.groups, load)
+
+
+def _moments(gaussians: GaussianMixture, features: Tensor, states: Tensor) -> Statistics:
+    """The statistics of frames `[N, D]` that are known to be in `states` [N]."""
+    return gaussians.statistics(features[:, None], features.new_ones(len(features), 1, 1), states[:, None])
+
+
+def _align(context: Context, name: str, examples: Sequence[Example]) -> dict[Utterance, Tensor]:
+    """Each frame's likeliest state, or -1 where it has none."""
+    aligner = Aligner(context.model, {name: 1.0})
+
+    def collect(batch: Batch) -> Statistics:
+        occupancy, columns, _, _ = aligner(batch)
+        share, state = occupancy.max(2)
+        rows = columns.gather(1, state).masked_fill(share == 0, -1).int().cpu()
+        return {"clips": [(e.utterance, row[: e.length].clone()) for e, row in zip(batch.examples, rows, strict=True)]}
+
+    originals = list({example.utterance: example for example in reversed(examples)}.values())
+    batches = context.corpus.batches(originals, [name])
+    return dict(context.runner.total(f"{name}: alignment", context.model, batches, collect)["clips"])
+
+
+def _folds(examples: Sequence[Example]) -> list[set[Utterance]]:
+    """Takes of the same text go to different folds. A clip that would take all of a word with it goes to none."""
+    said = {example.utterance: example.words for example in examples}
+    ordered, everywhere = sorted(said, key=said.__getitem__), Counter(word for each in said.values() for word in each)
+    folds = []
+    for first in range(_FOLDS):
+        fold, left = set(), everywhere.copy()
+        for utterance in ordered[first::_FOLDS]:
+            taken = Counter(said[utterance])
+            if all(left[word] > count for word, count in taken.items()):
+                fold.add(utterance)
+                left -= taken
+        folds.append(fold)
+    return [fold for fold in folds if fold]
