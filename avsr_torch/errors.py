@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 _SHOWN = 10
 # The libraries that fail to load when their build does not suit the machine, and what mends each.
@@ -40,3 +41,14 @@ def listing(title: str, lines: Sequence[str]) -> str:
     """A message that shows the first few of `lines`."""
     more = [f"and {len(lines) - _SHOWN:,} more"] if len(lines) > _SHOWN else []
     return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])
+
+
+@contextmanager
+def writing(directory: Path) -> Iterator[None]:
+    """Makes `directory`, and names it in the error of a write that fails. That of a full disk names no file."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        advice = "put that right, and run the same command to carry on"
+        raise OSError(f"{directory}: can't write there: {error.strerror or error}; {advice}") from None

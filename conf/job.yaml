@@ -10,6 +10,7 @@ data:
   alignments: null # a folder of GRID's .align files
   noise: null # a recording of noise, for the conditions that need one
   workers: null # processes that decode clips; null for one per core
+  batch_frames: null # of a rank's batch in EM and testing; null for 10,000 on a CPU, and what memory allows on a GPU
 cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache folder
 cache_limit_gb: null # past this size, old features are evicted; null for $AVSR_CACHE_LIMIT_GB, or else 20
 classes: [] # your own components that a model to be loaded has, such as my_rules.Gate

@@ -12,6 +12,7 @@ defaults:
   - model: gmm
   - rules: [weighted, msp, mwsp]
   - corruption: none
+  - logger: null
   - data: null
   - protocol: null
   - conditions: null
@@ -26,6 +27,8 @@ data:
   test: null # a manifest or a folder to test and report on after training
 grammar: null # JSGF, or a word or phrase a line; null derives one from the transcripts
 output_dir: run
+logger: {} # logger=csv, tensorboard or wandb, or several, as in logger=[csv,tensorboard]
+callbacks: {} # Lightning's or your own, as in +callbacks.NAME._target_=my_module.MyCallback
 overwrite: false # whether a finished model in output_dir may be replaced
 streams: null # such as [audio] or [audio,video]; null for what the clips have
 keep_clean: false # whether clips under `corruption` are trained on beside the clean ones, and not in their place
@@ -42,3 +45,4 @@ adaptation:
   transform_prior: 300.0 # frames' worth of pull towards leaving all means where they are
   mean_prior: 10.0 # frames' worth of pull on each mean towards where the transform puts it
   schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 30, learning_rate: 0.001} # for networks
+  batch_size: 4 # clips of one step, over all ranks

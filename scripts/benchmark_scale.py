@@ -24,8 +24,8 @@ import yaml
 from avsr_torch.data.corpora.manifest import Utterance, read_manifest
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
-LATER_STAGES = yaml.safe_load(files("avsr_torch.conf").joinpath("stages/order.yaml").read_text())
-ONLY_EM = [*(f"stages.{name}=null" for name in LATER_STAGES), "trainer=cpu", "data.workers=0"]
+LATER_STAGES = yaml.safe_load(files("avsr_torch.conf").joinpath("stages/order.yaml").read_text())["stages"]
+ONLY_EM = [*(f"stages.{name}=null" for name in LATER_STAGES if name != "balance"), "trainer=cpu", "data.workers=0"]
 WARM_UP_CLIPS = 40
 
 

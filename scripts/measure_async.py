@@ -18,8 +18,10 @@ from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.balance import with_audio_weight, word_errors
-from avsr_torch.training.data.corpus import Batch, Corpus, Example
-from avsr_torch.training.running.runner import Runner, Statistics
+from avsr_torch.training.data.corpus import Corpus
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.passes import Statistics
+from avsr_torch.training.running.runner import Runner
 
 WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MAPPED = {"weighted": "snr", "async": "async_snr"}
@@ -55,7 +57,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         runner = Runner(Path(directory))
         for title, corruptions in CONDITIONS.items():
-            examples = corpus.measure([Example(each, corruptions) for each in utterances], runner, f"reading: {title}")
+            examples = corpus.extract([Example(each, corruptions) for each in utterances], f"reading: {title}")
             errors, cells = runner.total(title, model, corpus.batches(examples, model.streams), collect), [title]
             for name, mapped in MAPPED.items():
                 fewest, best = errors[name].min(0)

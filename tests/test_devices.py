@@ -18,7 +18,7 @@ from avsr_torch.data.synthetic import FACE
 from avsr_torch.evaluation.experiments.results import read_json
 from avsr_torch.features import lips
 from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
-from avsr_torch.training.running import runner as passes
+from avsr_torch.training.running import trainers
 from tests.commands import avsr
 from tests.pretend_gpu import DEVICE, PretendGpu
 
@@ -143,7 +143,7 @@ def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path,
 
     monkeypatch.setattr(pl.Trainer, "__init__", on_gpu)
     monkeypatch.setattr(CPUAccelerator, "setup_device", lambda *_: None)
-    monkeypatch.setattr(passes, "available", lambda _: str(DEVICE))
+    monkeypatch.setattr(trainers, "available", lambda _: str(DEVICE))
     settings = [*synthetic.overrides, *SMALL_HYBRID, *epochs(2), "trainer.precision=32-true"]
     with PretendGpu() as pretended:
         assert avsr("train", *settings, f"output_dir={tmp_path}") == 0

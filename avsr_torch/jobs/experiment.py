@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, writing
 from avsr_torch.evaluation.experiments.bench import Bench
 from avsr_torch.evaluation.experiments.conditions import Condition, check_reach, expand, reaching
 from avsr_torch.evaluation.experiments.fingerprints import model_fingerprint
@@ -26,14 +26,14 @@ from avsr_torch.features.stream import Stream
 from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.records import keep_record
+from avsr_torch.jobs.runners import testing_runner
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.adaptation import Adaptation
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import hold_out
 from avsr_torch.training.recipe import Recipe
 from avsr_torch.training.running import ranks
-from avsr_torch.training.running.checkpoints import writing
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
             recipes.fit(config, fold, place)
         model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
         digest = model_fingerprint(place / "model", own)
-        trials.append(bench.run(model, fold, recipes.make_runner(config, place), digest))
+        trials.append(bench.run(model, fold, testing_runner(config, place), digest))
     return ranks.first(partial(_sum_up, config, directory, folds, places, trials))
 
 
@@ -105,6 +105,7 @@ def build_bench(config: DictConfig, streams: Mapping[str, Stream], base: Conditi
         jobs.listed(config.oracle.weights),
         config.data.workers,
         config.seed,
+        config.data.batch_frames,
     )
 
 
@@ -144,10 +145,8 @@ def conclude(results: Results, directory: Path) -> None:
 
 
 def _check_methods(recipe: Recipe | Adaptation, methods: Sequence[str]) -> None:
-    if isinstance(recipe, Recipe) and not all(each.__module__.startswith("avsr_torch.") for each in recipe.stages):
-        return  # a stage of the user's own may add a fusion of any name
-    possible = recipe.possible_fusions() if isinstance(recipe, Recipe) else list(recipe.model.fusions)
-    if unknown := [name for name in methods if name not in possible]:
+    possible = recipe.possible_fusions()
+    if possible is not None and (unknown := [name for name in methods if name not in possible]):
         raise InputError(f"methods: training makes no fusion {unknown[0]!r}; choose from {', '.join(possible)}")
 
 

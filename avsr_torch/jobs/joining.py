@@ -14,7 +14,7 @@ import torch.distributed as dist
 from avsr_torch.errors import InputError
 from avsr_torch.jobs.placement import Place, Trainer
 from avsr_torch.training.running import ranks
-from avsr_torch.training.running.runner import available
+from avsr_torch.training.running.trainers import available
 
 _LOOPBACK = (None, "127.0.0.1", "localhost")
 

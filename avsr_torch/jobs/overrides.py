@@ -42,9 +42,9 @@ def _quoted(path: str) -> str:
 def check_types(settings: Mapping[str, Any]) -> None:
     """Refuse a switch or a number that is something else. To Python, `overwrite=no` would be true."""
     _check({**settings, "conditions": None}, _JOB, "")  # a condition may list several values of one setting
-    workers = settings["data"]["workers"]
-    if workers is not None and (type(workers) is not int or workers < 0):
-        raise InputError(f"data.workers must be null or a whole number from 0 up, got {workers!r}")
+    for name, least in ("workers", 0), ("batch_frames", 1):
+        if (value := settings["data"][name]) is not None and (type(value) is not int or value < least):
+            raise InputError(f"data.{name} must be null or a whole number from {least} up, got {value!r}")
 
 
 def _check(settings: Mapping[str, Any], kinds: Mapping[str, str], prefix: str) -> None:

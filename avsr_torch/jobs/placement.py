@@ -31,9 +31,7 @@ class Trainer:
 
     @classmethod
     def of(cls, settings: Any) -> "Trainer":
-        if unknown := sorted(set(settings) - set(cls.__annotations__)):
-            raise InputError(f"there is no setting trainer.{unknown[0]}: there are {', '.join(cls.__annotations__)}")
-        return cls(**settings)
+        return cls(**{name: settings[name] for name in cls.__annotations__})
 
 
 class Place(NamedTuple):

@@ -7,40 +7,49 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import hydra
 from omegaconf import DictConfig
 from torch import nn
 
 from avsr_torch.data.corpora.manifest import Utterance
-from avsr_torch.data.media import FeatureArray
-from avsr_torch.data.media.arrays import read_array
-from avsr_torch.errors import InputError, listing
+from avsr_torch.errors import InputError, listing, writing
 from avsr_torch.evaluation.experiments.conditions import check_reach
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.experiments.protocols import Fold
 from avsr_torch.evaluation.experiments.results import remove_results, write_json
-from avsr_torch.features.arrays import ArraySource
-from avsr_torch.features.stream import Stream
 from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets
+from avsr_torch.jobs.overrides import check_types, with_quoted_paths
 from avsr_torch.jobs.records import keep_record
+from avsr_torch.jobs.runners import RANK_SETTINGS, training_runner
+from avsr_torch.jobs.streams import build_streams
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import describe
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.adaptation import Adaptation
-from avsr_torch.training.recipe import LATER_FUSIONS, Recipe, Trained, media_of
+from avsr_torch.training.data.module import SpeechDataModule
+from avsr_torch.training.recipe import Recipe, Trained
 from avsr_torch.training.running import ranks
-from avsr_torch.training.running.checkpoints import writing
-from avsr_torch.training.running.curves import plot_curves
+from avsr_torch.training.running.history import plot_curves
 from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.stages.context import Stage
 
 log = logging.getLogger(__name__)
 
-_PROBED = 20
-# The names of fusions and of streams that training adds.
-_RESERVED = ("concat", "guide", "mmi_audio", "mmi_video", *LATER_FUSIONS)
 # Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
-_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "cache_limit_gb", "trainer", "data", "grammar", "protocol"}
+_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "cache_limit_gb", "logger", "data", "grammar", "protocol"}
 _BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
+_HARDWARE = {*RANK_SETTINGS, "accelerator", "precision"}
+_OTHERS = "others"
+
+
+def configured_recipe(data: SpeechDataModule, *overrides: str) -> Recipe | Adaptation:
+    """The recipe that `avsr train` would run on `data` with these `overrides`, such as "model=hybrid"."""
+    with hydra.initialize_config_module("avsr_torch.conf", version_base="1.3"):
+        config = hydra.compose("train", with_quoted_paths(["data.train=null", *overrides]))
+    check_types(jobs.plain(config))
+    grammar = datasets.grammar(config)
+    return build_recipe(config, data.utterances(grammar.vocabulary if grammar else ())[0])
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:
@@ -56,18 +65,14 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
         model = Recognizer.load(str(config.init_from), jobs.classes(config))
         check_reach(corruptions, model.streams)
         return jobs.instantiate(config.adaptation, _partial_=True)(model, **shared)
-    streams = _streams(config, utterances)
+    streams = build_streams(config, utterances)
     rules = {name: _rule(name, node) for name, node in config.rules.items() if node is not None}
-    names = [*streams, *rules]
-    for name in names:
-        if name in _RESERVED or names.count(name) > 1 or "." in name or hasattr(nn.ModuleDict(), name):
-            raise InputError(f"{name!r} can't name a stream or a rule, as it is taken or has a dot: choose another")
     check_reach(corruptions, streams)
     return Recipe(
         streams=streams,
         settings=jobs.instantiate(config.model),
         rules=rules,
-        stages=[stage for stage in jobs.instantiate(config.stages).values() if stage is not None],
+        stages=_stages(config),
         **shared,
     )
 
@@ -75,6 +80,7 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
 def training_digests(config: DictConfig, recipe: Recipe | Adaptation, folds: Sequence[Fold]) -> list[str]:
     """For each fold, a digest of all that its model depends on: the settings, the code and the clips' content."""
     settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
+    settings["trainer"] = {name: value for name, value in settings["trainer"].items() if name not in _HARDWARE}
     own = [*jobs.own_components(settings), *jobs.classes(config)]
     if config.init_from is not None:
         settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
@@ -82,17 +88,15 @@ def training_digests(config: DictConfig, recipe: Recipe | Adaptation, folds: Seq
     return [fingerprint(common, fold.train, fold.dev) for fold in folds]
 
 
-def make_runner(config: DictConfig, directory: Path, key: str | None = None) -> Runner:
-    return Runner(directory, config.trainer.accelerator, config.trainer.precision, key)
-
-
 def fit(config: DictConfig, fold: Fold, directory: Path) -> Trained:
     """Train on a fold, from any checkpoints in `directory`, and write `directory/model` and its record."""
     recipe = build_recipe(config, fold.train)
     (digest,) = training_digests(config, recipe, [fold])
-    runner = make_runner(config, directory, digest)
-    log.info("Streams: %s. Device: %s", ", ".join(recipe.streams), runner.accelerator)
-    trained = recipe.train(fold.train, fold.dev or None, runner, jobs.feature_cache(config), config.data.workers)
+    cache, frames = jobs.feature_cache(config), config.data.batch_frames
+    data = SpeechDataModule(fold.train, fold.dev, None, frames, config.data.workers, cache, seed=config.seed)
+    with training_runner(config, directory, digest) as runner:
+        log.info("Streams: %s. Device: %s", ", ".join(recipe.streams), runner.accelerator)
+        trained = recipe.train(data, runner)
     skipped = [*fold.skipped, *trained.skipped]
     summary = {"dev_wer": trained.dev_wer, "fusion": trained.model.default_fusion, "skipped": skipped, "digest": digest}
     with runner.checkpoints.scratch() as staging:
@@ -122,39 +126,15 @@ def _save(config: DictConfig, model: Recognizer, summary: Any, runner: Runner, s
             path.replace(directory / path.name)
 
 
-def _streams(config: DictConfig, utterances: Sequence[Utterance]) -> dict[str, Stream]:
-    """By default the sound comes first, as the first stream aligns the others."""
-    arrays: dict[str, list[FeatureArray]] = {}
-    for array in (array for each in utterances for array in each.clip.arrays):
-        arrays.setdefault(array.stream, []).append(array)
-    if config.streams is None:
-        recordings = [each for each in utterances if each.clip.has_media]
-        found = dict.fromkeys([*arrays, *(media_of(recordings) if recordings else ())])
-        names = sorted(found, key=lambda name: name != "audio")
-    else:
-        names = jobs.listed(config.streams)
-    if not names or not set(names) <= {"audio", "video", *arrays}:
-        raise InputError(f"streams must list audio, video or both, or a manifest's own streams, got {names}")
-    return {
-        name: jobs.instantiate(config.arrays, source=_source(arrays[name]))
-        if name in arrays
-        else jobs.instantiate(config[name])
-        for name in names
-    }
-
-
-def _source(arrays: Sequence[FeatureArray]) -> ArraySource:
-    """With the commonest width of a spread of the files, so that a stray one is skipped and not followed."""
-    widths, errors = [], []
-    for array in arrays[:: max(len(arrays) // _PROBED, 1)]:
-        try:
-            widths.append(read_array(array).shape[1])
-        except InputError as error:
-            errors.append(str(error))
-    if not widths:
-        raise InputError(listing(f"None of the files of {arrays[0].stream} that were tried can be read", errors))
-    assert arrays[0].rate is not None
-    return ArraySource(arrays[0].stream, max(widths, key=widths.count), arrays[0].rate)
+def _stages(config: DictConfig) -> list[Stage]:
+    stages, order = jobs.instantiate(config.stages), jobs.listed(config.stage_order)
+    others = [name for name in stages if name not in order and stages[name] is not None]
+    if unknown := [name for name in order if name not in (*stages, _OTHERS)]:
+        raise InputError(f"stage_order names {unknown[0]!r}, but the stages are {', '.join(stages)}")
+    if others and _OTHERS not in order:
+        raise InputError(f"stage_order has no place for {others[0]!r}: list it or `{_OTHERS}`, or set it to null")
+    names = [each for name in order for each in (others if name == _OTHERS else [name])]
+    return [stages[name] for name in names if stages[name] is not None]
 
 
 def _rule(name: str, node: Any) -> Callable[..., nn.Module]:

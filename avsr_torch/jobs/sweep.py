@@ -14,10 +14,10 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from avsr_torch.cli.commands import report
 from avsr_torch.data.cache import file_digest
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
+from avsr_torch.evaluation.reports.page import summary
 from avsr_torch.evaluation.reports.sweeps import BESIDE_RESULTS, Job, claim, jobs_in
 from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets, launchers
@@ -69,7 +69,7 @@ class Sweep(Callback, metaclass=Singleton):
         problems = [f"{folder}: {job.error}" for folder, job in own.items() if job.error] + self.deaths
         if any(job.finished for job in own.values()):
             try:
-                report.run(self.directory)
+                print(summary(self.directory))
             except InputError as error:
                 problems.append(str(error))
         if problems:

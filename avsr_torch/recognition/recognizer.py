@@ -112,6 +112,14 @@ class Recognizer(nn.Module):
             raise InputError(f"this model has no fusion {name!r}; it has {', '.join(self.fusions)}")
         return self.fusions[name]
 
+    def add_fusion(self, name: str, fusion: Fusion) -> None:
+        """Add a way to combine the streams, or replace the one of that name."""
+        cast(nn.ModuleDict, self.fusions)[name] = fusion
+
+    def add_emissions(self, name: str, emissions: nn.Module, stream: str) -> None:
+        """Add a further emission model of the features of `stream`. Fusion rules read its scores as `name`."""
+        self.scorer.emissions[name], self.scorer.derived[name] = emissions, (stream,)
+
     def forward(self, observations: Observations, fusion: str | None = None) -> Tensor:
         """Fused scores `[B, T, P]` for the graph of `network_of`, differentiable in the features and the emissions."""
         chosen = self.fusion(fusion)

@@ -3,37 +3,34 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.emissions import GaussianMixture, NeuralEmissions
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
-from avsr_torch.fusion import ProductHMM
+from avsr_torch.fusion import ProductHMM, SingleStream
 from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
-from avsr_torch.training.balance import balance
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.alignment import Aligner
 from avsr_torch.training.data import selection
-from avsr_torch.training.data.corpus import LONGEST_CLIP, Batch, Corpus, Example
-from avsr_torch.training.gradient import Schedule, Shuffled, descend
-from avsr_torch.training.modules.em import Aligner
+from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
+from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.data.module import SpeechDataModule
+from avsr_torch.training.gradient import Schedule, descend
+from avsr_torch.training.modules.base import recognise
 from avsr_torch.training.recipe import Trained
-from avsr_torch.training.running.runner import Runner, Statistics
+from avsr_torch.training.running.passes import Statistics
+from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.stages.balance import balance
 from avsr_torch.training.stages.cross_fitting import CrossFitting
 
 log = logging.getLogger(__name__)
-
-_BATCH_CLIPS = 4
-
-
-class _Lesson(NamedTuple):
-    place: int  # of its clip among the examples
-    columns: Tensor  # [T]
-    known: Tensor  # [T]: whether the frame is valid and aligned
 
 
 @dataclass
@@ -48,6 +45,7 @@ class Adaptation:
     transform_prior: float
     mean_prior: float
     schedule: Schedule
+    batch_size: BatchSize = 4
     fusion: str | None = None
     grammar: Grammar | None = None
     seed: int = 0
@@ -66,24 +64,21 @@ class Adaptation:
     def streams(self) -> Mapping[str, Stream]:
         return self.model.streams
 
-    def train(
-        self,
-        utterances: Sequence[Utterance],
-        dev_utterances: Sequence[Utterance] | None,
-        runner: Runner,
-        cache: FeatureCache,
-        workers: int | None = None,
-    ) -> Trained:
+    def possible_fusions(self) -> list[str]:
+        return list(self.model.fusions)
+
+    def train(self, data: SpeechDataModule, runner: Runner) -> Trained:
         model = self.model
         with runner.scratch() as scratch:
-            corpus = Corpus(model.streams, cache, scratch, workers, self.seed)
+            corpus = data.corpus(model.streams, runner.accelerator, model.words.num_columns, scratch)
 
             def read(part: Sequence[Utterance]) -> tuple[list[Example], list[str]]:
                 copies = [Example(each, version) for each in part for version in self.versions]
-                measured = corpus.measure(copies, runner, "reading the clips", LONGEST_CLIP) if copies else []
-                return selection.sound_clips(measured, model.grammar, model.words)
+                found = corpus.extract(copies, "reading the clips", LONGEST_CLIP)
+                return selection.usable_clips(found, model.grammar, model.words)
 
-            (examples, skipped), (dev, dev_skipped) = read(utterances), read(dev_utterances or ())
+            (examples, skipped), (dev, dev_skipped) = map(read, data.utterances(model.words.vocabulary))
+            dev = selection.unheard(dev, examples)
             if warnings := [warning for example in examples for warning in example.warnings]:
                 log.warning(listing("Used as far as they go", warnings))
             emissions = self._emissions()
@@ -93,12 +88,11 @@ class Adaptation:
             if gaussians := {name: each for name, each in emissions.items() if isinstance(each, GaussianMixture)}:
                 self._transform(gaussians, aligner, corpus, examples, runner)
             for name, network in emissions.items():
-                if isinstance(network, NeuralEmissions):
-                    self._fine_tune(name, network, aligner, corpus, examples, runner)
+                if isinstance(network, NeuralEmissions):  # the first, once adapted, aligns better for the next
+                    self._fine_tune(name, network, corpus, aligner.align(examples, corpus, runner), dev, runner)
             model.threshold, model.strict_threshold = 0.0, None  # they were calibrated for other speakers
-            dev = selection.unheard(dev, examples)
-            dev_wer = balance(model, corpus, dev, runner, CrossFitting(dev)) if dev else {}
-            return Trained(model.eval(), dev_wer, skipped + dev_skipped)
+            dev_wer = balance(model, corpus, dev, runner, CrossFitting(dev))
+            return Trained(model.eval(), dev_wer, [*data.skipped, *skipped, *dev_skipped])
 
     def _emissions(self) -> dict[str, nn.Module]:
         """The emission models of the shared word models. A product HMM's own ones have other states."""
@@ -161,44 +155,37 @@ class Adaptation:
         self,
         name: str,
         network: NeuralEmissions,
-        aligner: Aligner,
         corpus: Corpus,
         examples: Sequence[Example],
+        dev: Sequence[Example],
         runner: Runner,
     ) -> None:
-        places = {id(example): place for place, example in enumerate(examples)}
+        model, streams = self.model, self.model.scorer.parts([name])
 
-        def collect(batch: Batch) -> Statistics:
-            occupancy, columns, _, _ = aligner(batch)
-            share, state = occupancy.max(2)
-            _, valid = self.model.scorer.inputs(batch.observations, name)
-            rows = zip(batch.examples, columns.gather(1, state).cpu(), (valid & (share > 0)).cpu(), strict=True)
-            lessons = [
-                _Lesson(places[id(example)], states[: example.length].clone(), known[: example.length].clone())
-                for example, states, known in rows
-            ]
-            return {"lessons": [lesson for lesson in lessons if lesson.known.any()]}
-
-        def load(lessons: Sequence[_Lesson]) -> tuple[Batch, Sequence[_Lesson]]:
-            return read([examples[lesson.place] for lesson in lessons]), lessons
-
-        def loss(loaded: tuple[Batch, Sequence[_Lesson]]) -> Tensor:
-            terms, (batch, lessons) = [], loaded
-            inputs, _ = self.model.scorer.inputs(batch.observations, name)
-            for padded, (_, columns, known) in zip(inputs, lessons, strict=True):
-                features = padded[: len(columns)]
-                log_posteriors = network.log_posteriors(features[None, :: network.stride])[0]
+        def loss(batch: Batch) -> Tensor:
+            terms = []
+            for features, valid, each in zip(
+                *model.scorer.inputs(batch.observations, name), batch.examples, strict=True
+            ):
+                columns = each.alignment.to(features.device, torch.long)
+                log_posteriors = network.log_posteriors(features[None, : len(columns) : network.stride])[0]
                 steps = torch.arange(len(columns), device=columns.device) // network.stride
-                terms.append(-log_posteriors[steps, columns][known])
+                terms.append(-log_posteriors[steps, columns][valid[: len(columns)] & (columns >= 0)])
             return torch.cat(terms).mean()
 
-        batches = corpus.batches(examples, self.model.streams)
-        read = corpus.batches((), self.model.scorer.parts([name])).load
-        if lessons := runner.total(f"{name}: aligning", self.model, batches, collect)["lessons"]:
-            # The output layer stays, or the network would unlearn the words that these clips lack.
-            free = [each for each in network.parameters() if each.requires_grad]
-            parameters = [each for each in free if each.shape[:1] != (network.num_states,)] or free
-            shuffled = Shuffled(lessons, [len(lesson.columns) for lesson in lessons], _BATCH_CLIPS, load)
-            # The network is in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
-            with torch.backends.cudnn.flags(enabled=False):
-                descend(runner, f"{name}: adapting", network, parameters, shuffled, loss, self.schedule, self.seed)
+        aligned = [each for each in examples if each.is_aligned and each.usable.issuperset(streams)]
+        size, load = batch_size_on(runner.accelerator, self.batch_size), partial(corpus.load, features=streams)
+        # The output layer stays, or the network would unlearn the words that these clips lack.
+        free = [each for each in network.parameters() if each.requires_grad]
+        descend(
+            runner,
+            f"{name}: adapting",
+            model,
+            [each for each in free if each.shape[:1] != (network.num_states,)] or free,
+            Shuffled(aligned, [each.length for each in aligned], size, load),
+            loss,
+            self.schedule,
+            self.seed,
+            dev=corpus.batches(dev, streams),
+            recognise=partial(recognise, model, Fusion(SingleStream(name))),
+        )

@@ -2,15 +2,11 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mean
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.corpora.manifest import Utterance
-from avsr_torch.data.media import Recording
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
@@ -19,22 +15,18 @@ from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scorer
-from avsr_torch.training.balance import balance
 from avsr_torch.training.data import selection
-from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus, Example
+from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
+from avsr_torch.training.data.examples import Example
+from avsr_torch.training.data.module import SpeechDataModule
 from avsr_torch.training.running.runner import Runner
-from avsr_torch.training.stages.confidence.calibration import Calibration
-from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.context import Context, NamesFusions, Stage
 from avsr_torch.training.stages.cross_fitting import CrossFitting
-from avsr_torch.training.stages.gmm.stage import GmmSettings, GmmStages, add_guide
-from avsr_torch.training.stages.noise import robust_name
+from avsr_torch.training.stages.gmm.settings import GmmSettings
+from avsr_torch.training.stages.gmm.stage import GUIDE, learn_held_out_clips, train_gmm
 
 log = logging.getLogger(__name__)
 
-LATER_FUSIONS = ("robust_audio", "async", "snr", "async_snr", "adaptive", "async_adaptive")
-"""The names that the built-in stages may add."""
-
-_PROBED = 20
 _DEFAULTS = ("adaptive", "msp", "robust_audio")
 
 
@@ -53,7 +45,7 @@ class Recipe:
         streams: untrained streams. The first is trained from the text, and aligns the others.
         rules: makers of fusion rules, given `dims`, each stream's number of features. Each stream alone and
             concatenation need no entry.
-        stages: what follows the Gaussian mixtures, in order.
+        stages: what follows the Gaussian mixtures, in the order in which it runs.
         fusion: the model's default. None takes the first that it has of "adaptive", "msp", "robust_audio" and its
             first stream.
         grammar: None derives one from the transcripts.
@@ -63,88 +55,83 @@ class Recipe:
     streams: Mapping[str, Stream]
     settings: GmmSettings
     rules: Mapping[str, Callable[..., nn.Module]]
-    stages: Sequence[Callable[[Context], None]] = ()
+    stages: Sequence[Stage] = ()
     fusion: str | None = None
     grammar: Grammar | None = None
     seed: int = 0
     versions: Sequence[tuple[nn.Module, ...]] = ((),)
 
-    def train(
-        self,
-        utterances: Sequence[Utterance],
-        dev_utterances: Sequence[Utterance] | None,
-        runner: Runner,
-        cache: FeatureCache,
-        workers: int | None = None,
-    ) -> Trained:
-        """Without `dev_utterances`, a part of `utterances` stands in for them, and is learned from last."""
-        parts = utterances, dev_utterances or ()
-        examples, dev = ([Example(each, version) for each in part for version in self.versions] for part in parts)
-        transcripts = [*examples, *dev][:: len(self.versions)]
-        grammar = self.grammar or selection.default_grammar(transcripts)
-        first_words = self.settings.first_words(grammar.vocabulary)
-        # Mistakes in the settings or the text show before minutes are spent on decoding.
+    def __post_init__(self) -> None:
+        names, added = [*self.streams, *self.rules], self._added_fusions()
+        taken = {"concat", GUIDE, *(f"mmi_{name}" for name in self.streams), *added}
+        for name in names:
+            if name in taken or names.count(name) > 1 or "." in name or hasattr(nn.ModuleDict(), name):
+                raise InputError(f"{name!r} can't name a stream or a rule, as it is taken or has a dot: choose another")
         possible = self.possible_fusions()
-        if self.fusion not in (None, *possible):
+        if possible is not None and self.fusion not in (None, *possible):
             raise InputError(f"there is no fusion {self.fusion!r} for these streams; choose from {', '.join(possible)}")
-        selection.sound_clips(examples, grammar, first_words)
+
+    def train(self, data: SpeechDataModule, runner: Runner) -> Trained:
+        """Without dev clips, a part of the training clips stands in for them, and is learned from last."""
+        parts = data.utterances(self.grammar.vocabulary if self.grammar else ())
+        train, dev = ([Example(each, version) for each in part for version in self.versions] for part in parts)
+        transcripts = [*train, *dev][:: len(self.versions)]
+        grammar = self.grammar or selection.default_grammar(transcripts)
+        with runner.scratch() as scratch:
+            corpus = data.corpus({}, runner.accelerator, self.settings.most_columns(grammar.vocabulary), scratch)
+            train, dev, skipped = self._read(corpus, train, dev, grammar)
+            # A clip that failed in an earlier run may be readable now.
+            runner.checkpoints.next([(each.frames, sorted(each.usable)) for each in [*train, *dev]])
+            model = self._untrained(self._present(train), selection.spoken_part(grammar, train))
+            train, dev, held_out = selection.with_dev(train, dev, self.seed)
+            lists_phrases = self.grammar is None and selection.repeats_phrases(transcripts)
+            context = Context(
+                model,
+                replace(corpus, streams=model.streams),
+                train,
+                [each for each in dev if model.grammar.accepts(each.words)],
+                runner,
+                self.settings,
+                self.seed,
+                CrossFitting(dev),
+                dev_is_held_out=held_out,
+                out_of_vocabulary=[each for each in dev if not model.grammar.accepts(each.words)],
+                dev_grammar=Grammar.from_phrases(dict.fromkeys(e.words for e in train)) if lists_phrases else None,
+            )
+            for stage in train_gmm, *self.stages:
+                context = stage(context) or replace(context, maximum_likelihood=())
+                wanted = [self.fusion, *_DEFAULTS, *model.fusions]
+                model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
+            learn_held_out_clips(context)
+        if self.fusion not in (None, model.default_fusion):
+            log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
+        too_short = filter(None, (selection.fault(example, grammar, model.words) for example in train))
+        return Trained(model.eval(), dict(context.dev_wer), [*data.skipped, *skipped, *too_short])
+
+    def possible_fusions(self) -> list[str] | None:
+        """The names of the fusions that the trained model may have, or None if a stage doesn't tell."""
+        first = self._untrained(self.streams, Grammar.word_loop(["any"])).fusions
+        told = all(isinstance(stage, NamesFusions) for stage in self.stages)
+        return [*first, *self._added_fusions()] if told else None
+
+    def _added_fusions(self) -> list[str]:
+        stages = [stage for stage in self.stages if isinstance(stage, NamesFusions)]
+        return [name for stage in stages for name in stage.fusions(list(self.streams))]
+
+    def _read(
+        self, corpus: Corpus, train: Sequence[Example], dev: Sequence[Example], grammar: Grammar
+    ) -> tuple[list[Example], list[Example], list[str]]:
+        """The usable training and dev clips, with their features in the cache, and why the others are not."""
+        words = self.settings.first_words(grammar.vocabulary)
+        selection.usable_clips(train, grammar, words)  # mistakes in the text show before minutes of decoding
         for stream in self.streams.values():
             stream.source.prepare()
-
-        measurer = Corpus(self.streams, cache, None, workers, self.seed)
-        measured = measurer.measure([*examples, *dev], runner, "reading the clips", LONGEST_CLIP)
-        examples, skipped = selection.sound_clips(measured[: len(examples)], grammar, first_words)
-        dev, dev_skipped = selection.sound_clips(measured[len(measured) - len(dev) :], grammar, first_words)
-        if warnings := [warning for example in [*examples, *dev] for warning in example.warnings]:
+        found = replace(corpus, streams=self.streams).extract([*train, *dev], "reading the clips", LONGEST_CLIP)
+        dev, dev_skipped = selection.usable_clips(found[len(train) :], grammar, words)
+        train, skipped = selection.usable_clips(found[: len(train)], grammar, words)
+        if warnings := [warning for example in [*train, *dev] for warning in example.warnings]:
             log.warning(listing("Used as far as they go", warnings))
-        model = self._untrained(self._present(examples), selection.spoken_part(grammar, examples))
-        dev = selection.unheard(dev, examples)
-        held_out = not dev
-        if held_out:
-            examples, dev = selection.hold_out(examples, self.seed)
-            log.info("There is no dev set: holding out %d of the training clips", len(dev))
-
-        with runner.scratch() as scratch:
-            examples = add_guide(model, examples)
-            corpus = Corpus(dict(model.streams), cache, scratch, workers, self.seed)
-            gmm = GmmStages(model, self.settings, corpus, examples, runner)
-            for stage in gmm.stages():
-                stage()
-            # A held-out clip with a word that has no model counts in the error rate, but no stage can learn from it.
-            sayable = [each for each in dev if model.grammar.accepts(each.words)]
-            unsayable = [each for each in dev if not model.grammar.accepts(each.words)]
-            halves = CrossFitting(dev)
-            context = Context(model, corpus, examples, sayable, runner, self.settings, self.seed, halves, held_out)
-            likeliest = {name: _values(emissions) for name, emissions in model.scorer.emissions.items()}
-            last = [stage for stage in self.stages if isinstance(stage, Calibration)]
-            for later_stage in self.stages:
-                if later_stage not in last:
-                    later_stage(context)
-            wanted = [self.fusion, *_DEFAULTS, *model.fusions]
-            model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
-            if self.fusion not in (None, model.default_fusion):
-                log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
-            if unsayable and context.corpus is not corpus:
-                unsayable = context.corpus.measure(unsayable, runner, "reading the other held-out clips")
-            judged = model
-            if self.grammar is None and selection.repeats_phrases(transcripts):  # the list has the dev clips' own text
-                judged = model.with_grammar(Grammar.from_phrases(dict.fromkeys(each.words for each in examples)))
-            dev_wer = balance(judged, context.corpus, [*context.dev, *unsayable], runner, halves) if dev else {}
-            for later_stage in last:
-                later_stage(context)
-            model.scorer.emissions.update(context.with_dev)
-            # More EM would undo what a later stage has made of these models.
-            kept = [name for name, values in likeliest.items() if _holds(model.scorer, name, values)]
-            if held_out and dev and kept == list(likeliest):
-                gmm.examples = [*examples, *dev]
-                gmm.reestimate_jointly("with the held-out clips", self.settings.iterations, kept)
-        skipped += filter(None, (selection.fault(example, grammar, model.words) for example in examples))
-        return Trained(model.eval(), dev_wer, skipped + dev_skipped)
-
-    def possible_fusions(self) -> list[str]:
-        """The names of the fusions that the trained model may have."""
-        first = self._untrained(self.streams, Grammar.word_loop(["any"])).fusions
-        return [*first, *(name for name in LATER_FUSIONS if len(first) > 1 or name in map(robust_name, first))]
+        return train, dev, skipped + dev_skipped
 
     def _present(self, examples: Sequence[Example]) -> dict[str, Stream]:
         """The streams that enough clips have to train on."""
@@ -176,27 +163,3 @@ class Recipe:
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
         return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))
-
-
-def _values(module: nn.Module) -> Tensor:
-    return nn.utils.parameters_to_vector(module.parameters()).detach()
-
-
-def _holds(scorer: Scorer, name: str, values: Tensor) -> bool:
-    emissions = dict(scorer.emissions).get(name)
-    return isinstance(emissions, GaussianMixture) and torch.equal(_values(emissions), values)
-
-
-def media_of(utterances: Sequence[Utterance]) -> set[str]:
-    """Which of "audio" and "video" any of a spread of the clips has."""
-    media, errors = set(), []
-    for utterance in utterances[:: max(len(utterances) // _PROBED, 1)]:
-        try:
-            recording = Recording(utterance.clip)
-        except InputError as error:
-            errors.append(str(error))
-        else:
-            media |= {name for name, has in (("audio", recording.has_audio), ("video", recording.has_video)) if has}
-    if not media:
-        raise InputError(listing("None of the clips that were tried can be read", errors))
-    return media

@@ -1,4 +1,4 @@
-_target_: avsr_torch.training.stages.gmm.stage.GmmSettings
+_target_: avsr_torch.training.stages.gmm.settings.GmmSettings
 states: null # of each word; null sets them by its mean duration
 frames_per_state: 2.0 # in frames of 10 ms, when states is null
 silence_states: 3 # 0 for no silence model

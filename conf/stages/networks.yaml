@@ -23,7 +23,7 @@ networks:
         drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
         outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 100, learning_rate: 0.003, weight_decay: 0.1}
-      batch_size: 8
+      batch_size: {cpu: 8, cuda: 32} # clips of one step, over all ranks; or one number for every device
       tempo: 0.1 # clips are up to this much faster or slower
       sequence_share: 0.3 # the last part of training, which adds lattice-free MMI to the cross-entropy
       sequence_weight: 0.1 # of a clip's MMI loss, beside the mean cross-entropy of a frame
@@ -48,7 +48,7 @@ networks:
         drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
         outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 24, learning_rate: 0.003, weight_decay: 0.1}
-      batch_size: 8
+      batch_size: {cpu: 8, cuda: 32}
       tempo: 0.1
       sequence_share: 0.3
       sequence_weight: 0.1
@@ -62,7 +62,7 @@ networks:
     augmentations:
       drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
     schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 40, learning_rate: 0.003, weight_decay: 0.1}
-    batch_size: 8
+    batch_size: {cpu: 8, cuda: 32}
     tempo: 0.1
     sequence_share: 0.3
     sequence_weight: 0.1

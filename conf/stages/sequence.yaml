@@ -1,6 +1,6 @@
 # Lattice-free MMI on the Gaussian mixtures. stages.sequence=null leaves it out.
 sequence:
-  _target_: avsr_torch.training.sequence.SequenceStage
+  _target_: avsr_torch.training.stages.sequence.SequenceStage
   emissions: [video] # of those that the model has; on clean audio it gains a little, and loses a lot in noise
   fewest_clips: 300 # Gaussians tell a small training set apart already, which leaves the loss nothing to teach
   schedule:
@@ -8,4 +8,4 @@ sequence:
     epochs: 6
     learning_rate: 0.01
   scale: 0.005 # of the scores; lower keeps more of the wrong sentences in play
-  batch_size: 16
+  batch_size: {cpu: 16, cuda: 32} # clips of one step, over all ranks; or one number for every device

@@ -6,3 +6,4 @@ weighting:
   cost: 0.15 # nats of loss for each unit of weight
   epochs: 5
   learning_rate: 0.01
+  batch_size: {cpu: 8, cuda: 16} # clips of one step, over all ranks; or one number for every device

@@ -1,4 +1,4 @@
-# One device: a GPU if there is one. See docs/training.md.
+# One device: a GPU if there is one. Add any other argument of Lightning's Trainer, as in +trainer.gradient_clip_val=1.
 accelerator: auto # auto, cpu or cuda
 devices: 1 # processes on each node; auto for one a GPU, or with no GPU one a core, up to 8
 num_nodes: 1

@@ -22,7 +22,7 @@ from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.experiment import build_bench
 from avsr_torch.recognition.measuring import CachedSource, Decoded
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import hold_out
 from tests.commands import DRAWN_FACE, QUICK, avsr
 

@@ -48,7 +48,6 @@ def test_a_process_knows_its_place(variables, overrides, place, starts_ranks):
     [
         ({}, "trainer.devices=0", "trainer.devices must be a whole number from 1 up"),
         ({}, "trainer.precision=16", "trainer.precision must be one of"),
-        ({}, "+trainer.strategy=ddp", "no setting trainer.strategy"),
         ({}, "trainer.num_nodes=2", "needs the command to run on each node"),
         ({"NODE_RANK": 0}, "trainer.num_nodes=2", "set MASTER_ADDR"),
         (SRUN, "trainer.devices=3", "4 processes were started, but trainer.devices=3"),

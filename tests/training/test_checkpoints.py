@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from pytorch_lightning.plugins import TorchCheckpointIO
 from torch import nn
 from torch.testing import assert_close
 
 from avsr_torch.jobs import recipes
+from avsr_torch.training.data.batches import Batches
 from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
-from avsr_torch.training.modules.em import Reestimation
-from avsr_torch.training.running.runner import Batches, Runner
+from avsr_torch.training.modules.em import EMModule
+from avsr_torch.training.running.runner import Runner
 from tests.commands import avsr
 
 
@@ -23,34 +25,39 @@ def _no_drawing(monkeypatch):
     monkeypatch.setattr(recipes, "plot_curves", lambda history, path: path.touch())
 
 
-def three_passes(folder, key="key", batch=1.0):
-    """The totals, and how many of them were computed."""
-    totals, seen = [], []
+def three_passes(folder, key="key", stop=None):
+    """Each pass doubles a value. Returns it, what was logged, and how many passes were computed."""
+    model, runner, passes = nn.BatchNorm1d(100), Runner(folder, "cpu", key=key), count()
 
-    def collect(value):
-        seen.append(value)
-        return {"sum": torch.full((100,), value + len(totals))}
+    def collect(factor):
+        if next(passes) == stop:
+            raise KeyboardInterrupt
+        return {"value": factor * model.running_var.double()}
 
-    Runner(folder, "cpu", key=key).run("title", nn.Module(), Batches([batch], float), collect, totals.append, 3)
-    return [float(total["sum"].mean()) for total in totals], len(seen)
+    def update(total):
+        model.running_var.copy_(total["value"])
+        runner.log("doubling", {"loss": float(model.running_var.mean())})
+
+    runner.run("doubling", model, Batches([2], float), collect, update, 3)
+    return float(model.running_var.mean()), [figures["loss"] for _, figures in runner.history], next(passes)
 
 
-def test_a_pass_is_replayed_only_for_the_same_run(tmp_path):
-    assert three_passes(tmp_path) == ([1, 2, 3], 3)
-    assert three_passes(tmp_path) == ([1, 2, 3], 0)
-    assert three_passes(tmp_path, "another key") == ([1, 2, 3], 3)
+def test_a_fit_is_restored_only_for_the_same_run(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        three_passes(tmp_path, stop=2)
+    assert three_passes(tmp_path) == (8, [2, 4, 8], 1)
+    assert three_passes(tmp_path) == (8, [2, 4, 8], 0)
+    assert three_passes(tmp_path, "another key") == (8, [2, 4, 8], 3)
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data.replace(b"\x80?", b"\x80@")]
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data.replace(b"\0\0\0A" * 9, b"\0\0\0B" * 9)]
 )
-def test_a_damaged_checkpoint_is_recomputed_and_so_is_what_followed_from_another_result(tmp_path, damage):
+def test_the_work_of_a_damaged_checkpoint_is_done_again(tmp_path, damage):
     three_passes(tmp_path)
-    (first,) = (path for path in tmp_path.rglob("*.ckpt") if torch.load(path, weights_only=True)["sum"][0] == 1)
-    first.write_bytes(damage(first.read_bytes()))
-    assert three_passes(tmp_path) == ([1, 2, 3], 1)
-    first.write_bytes(damage(first.read_bytes()))
-    assert three_passes(tmp_path, batch=5.0) == ([5, 6, 7], 3)
+    (path,) = tmp_path.rglob("*.ckpt")
+    path.write_bytes(damage(path.read_bytes()))
+    assert three_passes(tmp_path) == (8, [2, 4, 8], 3)
 
 
 def test_gradient_descent_carries_on_from_its_last_epoch_to_the_same_weights(tmp_path):
@@ -81,7 +88,7 @@ def test_gradient_descent_carries_on_from_its_last_epoch_to_the_same_weights(tmp
 
 def test_a_stopped_run_carries_on_unless_its_settings_or_clips_have_changed(synthetic, tmp_path, monkeypatch):
     clips = shutil.copytree(synthetic.train.parent, tmp_path / "corpus")
-    collect = Reestimation.collect
+    collect = EMModule.collect
 
     def work(folder, *more, stop=None):
         """The exit status, and the number of batches of EM."""
@@ -92,8 +99,14 @@ def test_a_stopped_run_carries_on_unless_its_settings_or_clips_have_changed(synt
                 signal.raise_signal(signal.SIGTERM)
             return collect(self, batch)
 
-        monkeypatch.setattr(Reestimation, "collect", counted)
-        options = *synthetic.overrides, "streams=[audio]", f"data.train={clips / synthetic.train.name}", *more
+        monkeypatch.setattr(EMModule, "collect", counted)
+        options = (
+            *synthetic.overrides,
+            "streams=[audio]",
+            "data.batch_frames=3000",
+            f"data.train={clips / synthetic.train.name}",
+            *more,
+        )
         return avsr("train", *options, f"output_dir={tmp_path / folder}"), next(calls)
 
     _, batches = work("whole")
@@ -111,18 +124,21 @@ def test_a_stopped_run_carries_on_unless_its_settings_or_clips_have_changed(synt
     assert json.loads((tmp_path / "run/train-versions.json").read_text())["torch"].startswith(torch.__version__[:4])
 
 
-@pytest.mark.parametrize("name", ["avsr-*.partial", "*training.json*", "model.safetensors"])
+@pytest.mark.parametrize("name", ["avsr-*.ckpt", "*training.json*", "model.safetensors"])
 def test_a_full_disk_is_one_message_and_leaves_no_model(synthetic, tmp_path, monkeypatch, name):
-    command, real = ("train", *synthetic.overrides, "streams=[audio]", f"output_dir={tmp_path}"), Path.open
+    command = "train", *synthetic.overrides, "streams=[audio]", f"output_dir={tmp_path}"
 
-    def full(path, mode="r", *arguments, **options):
-        if path.match(name) and "w" in mode:
+    def fill(path):
+        if path.match(name):
             path.touch()
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return real(path, mode, *arguments, **options)
+
+    def open_file(path, mode="r", *arguments, real=Path.open, **options):
+        return ("w" in mode and fill(path)) or real(path, mode, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "open", full)
+        patch.setattr(Path, "open", open_file)
+        patch.setattr(TorchCheckpointIO, "save_checkpoint", lambda self, state, path, **_: fill(Path(path)))
         message = avsr(*command)
     assert str(tmp_path) in message and "No space left on device" in message
     assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} <= {".csv", ".ckpt"}

@@ -4,7 +4,7 @@ from torch import nn
 
 from avsr_torch.errors import InputError
 from avsr_torch.training.gradient import Schedule, Shuffled, descend
-from avsr_torch.training.running.curves import plot_curves
+from avsr_torch.training.running.history import plot_curves
 from avsr_torch.training.running.runner import Runner
 
 
@@ -47,7 +47,7 @@ def test_each_epoch_regroups_all_items_as_the_seed_says(tmp_path):
 
 
 def test_divergence_and_bad_schedules_are_errors(tmp_path):
-    with pytest.raises(InputError, match="line: the loss became nan"):
+    with pytest.raises(InputError, match="the loss became nan"):
         fit_line(Runner(tmp_path, "cpu"), loss_scale=torch.nan)
     with pytest.raises(InputError, match="epochs"):
         Schedule(-1, 0.1)

@@ -11,7 +11,6 @@ from torch.testing import assert_close
 from avsr_torch import Recognizer
 from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.media import Recording, write_media
-from avsr_torch.training.data import corpus
 from avsr_torch.training.running.output_lock import locked
 from tests.commands import DRAWN_FACE, QUICK, avsr
 
@@ -71,11 +70,19 @@ def test_video_alone_trains_with_no_sound_to_align_it(synthetic, tmp_path):
     assert error_rate(tmp_path / "run", synthetic, "video") < 0.35
 
 
-def test_the_size_of_a_batch_does_not_change_the_model(synthetic, tmp_path, monkeypatch):
+def test_the_size_of_a_batch_does_not_change_the_model(synthetic, tmp_path):
     states = []
     for frames in (1500, 100_000):
-        monkeypatch.setattr(corpus, "_BATCH_FRAMES", frames)
-        assert avsr("train", *synthetic.overrides, "streams=[audio]", f"output_dir={tmp_path}/{frames}") == 0
+        assert (
+            avsr(
+                "train",
+                *synthetic.overrides,
+                "streams=[audio]",
+                f"data.batch_frames={frames}",
+                f"output_dir={tmp_path}/{frames}",
+            )
+            == 0
+        )
         states.append(Recognizer.load(tmp_path / f"{frames}/model").state_dict())
     assert_close(*states, atol=2e-3, rtol=1e-3)
 
@@ -148,6 +155,10 @@ def test_a_finished_model_is_not_overwritten_unasked(synthetic, synthetic_run):
         ("model.variance_floor=-1", "model.variance_floor must be above 0"),
         ("model.prior_count=-1", "model.prior_count must be 0 or more"),
         ("video.discriminants=9999", "got 9999"),
+        ("+trainer.no_such=1", "bad settings under trainer"),
+        ("trainer.precision=16", "trainer.precision must be one of"),
+        ("stages.sequence.batch_size=0", "batch_size must be a whole number from 1 up"),
+        ("stage_order=[noise,nothing]", "stage_order names 'nothing'"),
         ("fusion=best", "no fusion 'best'"),
     ],
 )

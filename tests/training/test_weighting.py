@@ -10,7 +10,7 @@ from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
 from avsr_torch.evaluation.experiments.testing import Tester as Clips
 from avsr_torch.training.data.copies import Babble, ColouredNoise, damaged_copies
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 from avsr_torch.training.running.runner import Runner
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,10 +19,10 @@ from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.overrides import check_types, with_quoted_paths
 from avsr_torch.language import Grammar, GrammarError
 from avsr_torch.recognition.measuring import CachedSource
-from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus, Example
+from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
+from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import sort_out
 from avsr_torch.training.recipe import Recipe
-from avsr_torch.training.running.runner import Runner
 
 _ROLES = [(), ("train",), ("train", "test"), ("train", "dev", "test")]  # by the number of corpora
 _SETTING = re.compile(r"[+~]*[\w./@]+=")
@@ -77,9 +76,8 @@ def _read(config: DictConfig, fold: Fold) -> tuple[dict[str, list[Surveyed]], li
     sources = {name: CachedSource(stream.source, cache, config.seed) for name, stream in recipe.streams.items()}
     parts, unusable = {}, list(fold.skipped)
     for name, part in given.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            runner, longest = Runner(Path(scratch), "cpu"), math.inf if name == "test" else LONGEST_CLIP
-            examples = corpus.measure([Example(each) for each in part], runner, f"reading {name}", longest)
+        longest = math.inf if name == "test" else LONGEST_CLIP
+        examples = corpus.extract([Example(each) for each in part], f"reading {name}", longest)
         grammar = recipe.grammar or Grammar.word_loop({word for example in examples for word in example.words})
         usable, faults = sort_out(examples, grammar, recipe.settings.first_words(grammar.vocabulary))
         parts[name] = [Surveyed.of(example, sources) for example in usable]

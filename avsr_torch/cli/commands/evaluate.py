@@ -6,6 +6,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from avsr_torch.errors import writing
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.experiments.results import Results
@@ -13,11 +14,10 @@ from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets
 from avsr_torch.jobs.experiment import build_bench, conclude, gather
 from avsr_torch.jobs.launch import launch
-from avsr_torch.jobs.recipes import make_runner
 from avsr_torch.jobs.records import keep_record
+from avsr_torch.jobs.runners import testing_runner
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.running import ranks
-from avsr_torch.training.running.checkpoints import writing
 from avsr_torch.training.running.output_lock import locked
 
 
@@ -43,7 +43,7 @@ def measure(config: DictConfig, directory: Path) -> float:
     digest = model_fingerprint(saved, classes)
     decoding = fingerprint(digest, model.grammar.to_dict(), config.threshold) if config.conditions else None
     with locked(directory):
-        trials = bench.run(model, fold, make_runner(config, directory), decoding)
+        trials = bench.run(model, fold, testing_runner(config, directory), decoding)
         results = replace(gather(config, [fold], [trials], fusion), model=digest)
         return ranks.first(lambda: _tell(config, results, directory))
 

@@ -17,7 +17,7 @@ from avsr_torch.evaluation.checks.duplicates import same_sound, signature
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar
 from avsr_torch.recognition.measuring import CachedSource
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 
 ENOUGH_EXAMPLES = 5
 _MOST_MISSING = 0.25  # share of the pictures

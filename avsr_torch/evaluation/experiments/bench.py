@@ -12,7 +12,7 @@ from typing import Any
 
 from avsr_torch.augment import Mpeg4
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, writing
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint
 from avsr_torch.evaluation.experiments.protocols import Fold
@@ -25,9 +25,8 @@ from avsr_torch.recognition.corrupted import CorruptedRecording
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.balance import with_audio_weight
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 from avsr_torch.training.running import ranks
-from avsr_torch.training.running.checkpoints import writing
 from avsr_torch.training.running.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -53,6 +52,7 @@ class Bench:
     weights: Sequence[float] = ()
     workers: int | None = None
     seed: int = 0
+    batch_frames: int | None = None
 
     def __post_init__(self) -> None:
         if self.oracles and not (self.weights and all(type(w) in (int, float) and 0 <= w <= 1 for w in self.weights)):
@@ -70,7 +70,7 @@ class Bench:
         if found:
             log.info("%s: %d of %d conditions were finished before", fold.name, len(found), len(paths))
         if pending := [each for each in self.conditions if each not in found]:
-            tester = Tester(model, [*fusions, *oracles], runner, self.cache, self.workers, self.seed)
+            tester = Tester(model, [*fusions, *oracles], runner, self.cache, self.workers, self.seed, self.batch_frames)
             versions = [each.corruptions for each in pending]
             tests = tester.read(fold.test, versions, "reading the test clips")
             devs = tester.read(fold.dev, versions, "reading the dev clips") if oracles else [[] for _ in pending]

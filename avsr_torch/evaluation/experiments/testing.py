@@ -13,8 +13,10 @@ from avsr_torch.errors import InputError, listing
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
-from avsr_torch.training.data.corpus import Batch, Corpus, Example
-from avsr_torch.training.running.runner import Runner, Statistics
+from avsr_torch.training.data.batches import frames_that_fit
+from avsr_torch.training.data.corpus import Corpus
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +35,14 @@ class Tester:
         cache: FeatureCache,
         workers: int | None = None,
         seed: int = 0,
+        batch_frames: int | None = None,
     ) -> None:
         self.model, self.runner = model, runner
         self._scored = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
         needed = model.scorer.parts(self._scored)
         self.streams = {name: stream for name, stream in model.streams.items() if name in needed}
-        self.corpus = Corpus(self.streams, cache, None, workers, seed)
+        frames = batch_frames or frames_that_fit(runner.accelerator, model.words.num_columns)
+        self.corpus = Corpus(self.streams, cache, None, workers, seed, frames)
 
     def read(
         self, utterances: Sequence[Utterance], versions: Sequence[Sequence[nn.Module]], title: str = "reading the clips"
@@ -49,7 +53,7 @@ class Tester:
             InputError: a clip can't be read. Leaving it out would change the error rate.
         """
         wanted = [Example(each, tuple(version)) for each in utterances for version in versions]
-        examples = self.corpus.measure(wanted, self.runner, title)
+        examples = self.corpus.extract(wanted, title)
         if errors := list(dict.fromkeys(f"{each.error} ({each.utterance.origin})" for each in examples if each.error)):
             raise InputError(listing(f"{len(errors)} of {len(utterances)} clips can't be read", errors))
         first, grammar = examples[:: len(versions)], self.model.grammar
@@ -67,17 +71,15 @@ class Tester:
         readers: Mapping[Any, Reader] | None = None,
     ) -> dict[Any, list[Any]]:
         """Each example's `Hypothesis` under each of `fusions`, and what other `readers` make of the same scores."""
-        model, places = self.model, {id(example): place for place, example in enumerate(examples)}
+        model = self.model
         every: dict[Any, Reader] = {key: partial(model.hypotheses, fusion=fusion) for key, fusion in fusions.items()}
         every |= readers or {}
 
-        def collect(batch: Batch) -> Statistics:
+        def compute(batch: Batch) -> list[tuple[Any, ...]]:
             scores = model.scorer(batch.observations, self._scored)
             scores = scores._replace(valid=batch.observations.valid | scores.valid)  # also of derived streams' parts
-            own = [places[id(example)] for example in batch.examples]
-            return {key: list(zip(own, read(scores), strict=True)) for key, read in every.items()}
+            return list(zip(*(read(scores) for read in every.values()), strict=True))
 
         modules = nn.ModuleList([model, *fusions.values()]).eval()
-        found = self.runner.total(title, modules, self.corpus.batches(examples, self.streams), collect)
-        by_clip = {key: dict(pairs) for key, pairs in found.items()}
-        return {key: [by_clip[key][places[id(example)]] for example in examples] for key in every}
+        found = self.runner.map(title, modules, self.corpus.batches(examples, self.streams), compute)
+        return {key: [clip[place] for clip in found] for place, key in enumerate(every)}

@@ -32,6 +32,20 @@ _TABLES = {
 }
 
 
+def summary(directory: Path) -> str:
+    """Write the report. Returns a sweep's ranking, and then the path of the page."""
+    (runs, earlier), lines = find_runs(directory), []
+    if runs[0].directory != directory:
+        lines.append(f"{'job':>4}  {runs[0].measure + ' WER':>8}  settings")
+        for row in ranking(runs):
+            wer = row[f"{runs[0].measure}_wer"]
+            lines.append(f"{row['job']:>4}  {'-' if wer is None else format(wer, '.2%'):>8}  {row['settings']}")
+        if earlier:
+            names = ", ".join(run.directory.name for run in earlier)
+            lines.append(f"Not ranked, as they belong to earlier sweeps: {names}")
+    return "\n".join([*lines, str(write_report(directory))])
+
+
 def write_report(directory: Path) -> Path:
     """Write `directory/report/`, and return the path of the page in it."""
     (runs, earlier), folder = find_runs(directory), directory / REPORT_FILES.parent

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, writing
 from avsr_torch.evaluation.experiments.results import read_json, write_json
-from avsr_torch.training.running.checkpoints import writing
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from avsr_torch.augment.sound import at_snr
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.media import Clip, Frames, Recording
 from avsr_torch.features.signal import FRAME_RATE
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.corpus import Corpus
+from avsr_torch.training.data.examples import Example
 
 _BLURRED, _MOST_BLURRED = 0.2, 120  # share and number of the copies; each has to be tracked anew
 _CLEAN = 0.25
@@ -104,12 +105,18 @@ class Surround(nn.Module):
         return nn.functional.pad(sound, (self.before * rate // FRAME_RATE, self.after * rate // FRAME_RATE))
 
 
-class Copy(NamedTuple):
+class AugmentedExample(NamedTuple):
     """An example as it is, under "faint" or "noisy" damage, or "empty": with its speech wholly drowned in noise."""
 
     example: Example
     kind: Literal["original", "faint", "noisy", "empty"]
     lead: int = 0  # frames that were put before it
+
+
+def extracted(copies: Sequence[AugmentedExample], corpus: Corpus, title: str) -> list[AugmentedExample]:
+    """Those that can be read, with their features in the cache."""
+    examples = corpus.extract([copy.example for copy in copies], title)
+    return [copy._replace(example=each) for copy, each in zip(copies, examples, strict=True) if not each.error]
 
 
 def noisy_copies(
@@ -120,7 +127,7 @@ def noisy_copies(
     pauses: bool,
     gentle: bool,
     seed: int,
-) -> list[Copy]:
+) -> list[AugmentedExample]:
     """`count` copies of each of `examples`, whose `spoken` frames of speech have an SNR in the range `snrs`.
 
     With `pauses`, they have more room around them, and a few are nothing but noise. If `gentle`, many are mild.
@@ -133,9 +140,9 @@ def noisy_copies(
             after = draw.randint(*_PAUSE) if pauses else 0
             diluted = 10 * math.log10(max(speech, 1) / (before + example.length + after))
             damage: list[nn.Module] = [Surround(before, after)]
-            copy = Copy(example, "noisy", before)
+            copy = AugmentedExample(example, "noisy", before)
             if (chance := draw.random()) < _EMPTY and pauses:
-                damage, copy = [*damage, _drowning(draw)], Copy(example, "empty")
+                damage, copy = [*damage, _drowning(draw)], AugmentedExample(example, "empty")
             else:
                 if chance < _EMPTY + faint:
                     copy = copy._replace(kind="faint")
@@ -148,15 +155,15 @@ def noisy_copies(
     return copies
 
 
-def held_out_copies(examples: Sequence[Example], count: int, medium: str, seed: int) -> list[Copy]:
+def held_out_copies(examples: Sequence[Example], count: int, medium: str, seed: int) -> list[AugmentedExample]:
     """The `examples`, and at most `count` copies with damage to `medium`, of which a few are nothing but noise."""
-    draw, copies = random.Random(seed), [Copy(example, "original") for example in examples]
+    draw, copies = random.Random(seed), [AugmentedExample(example, "original") for example in examples]
     for example in damaged_copies(examples, min(count, _MOST_OF_A_CLIP * len(examples)), {medium}, seed):
         if example.corruptions:
-            copies.append(Copy(example, "noisy"))
+            copies.append(AugmentedExample(example, "noisy"))
         elif medium == "audio":  # as "noisy", the words may still be seen
             drowned = replace(example, corruptions=(_drowning(draw),))
-            copies.append(Copy(drowned, "empty" if draw.random() < 0.5 else "noisy"))
+            copies.append(AugmentedExample(drowned, "empty" if draw.random() < 0.5 else "noisy"))
     return copies
 
 

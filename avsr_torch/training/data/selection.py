@@ -13,7 +13,7 @@ from avsr_torch.data.corpora.overlaps import overlaps
 from avsr_torch.errors import listing
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar, WordModels
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def spoken_part(grammar: Grammar, examples: Sequence[Example]) -> Grammar:
 
 
 def fault(example: Example, grammar: Grammar, words: WordModels) -> str | None:
-    """Why training can't use a clip, or None. Before the clip is measured, only its transcript is judged."""
+    """Why training can't use a clip, or None. Before the clip is read, only its transcript is judged."""
     path = example.utterance.clip.path
     if refusal := grammar.refusal(example.words):
         return f"{path}: the grammar can't hold {example.utterance.text!r}: {refusal}"
@@ -71,7 +71,7 @@ def sort_out(examples: Sequence[Example], grammar: Grammar, words: WordModels) -
     return [example for example, why in zip(examples, faults, strict=True) if not why], skipped
 
 
-def sound_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+def usable_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
     """Like `sort_out`, but many bad clips point to a mistake, and stop training."""
     usable, skipped = sort_out(examples, grammar, words)
     check_share(skipped, len(examples))
@@ -107,6 +107,15 @@ def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], lis
             left -= taken
     held -= overlaps(held, words.keys() - held, _EDGE).keys()
     return [each for each in examples if each.utterance not in held], [e for e in examples if e.utterance in held]
+
+
+def with_dev(train: Sequence[Example], dev: Sequence[Example], seed: int) -> tuple[list[Example], list[Example], bool]:
+    """Training and dev clips that share no recording, and whether the dev clips were taken out of `train`."""
+    if dev := unheard(dev, train):
+        return list(train), dev, False
+    train, dev = hold_out(train, seed)
+    log.info("There is no dev set: holding out %d of the training clips", len(dev))
+    return train, dev, True
 
 
 def unheard(dev: Sequence[Example], train: Sequence[Example]) -> list[Example]:

@@ -1,106 +1,92 @@
-"""Embedded re-estimation from transcripts alone, by Baum-Welch or along the best path."""
+"""Embedded re-estimation of Gaussian mixtures from transcripts alone."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
 
 import torch
-from torch import Tensor
 
+from avsr_torch.emissions import GaussianMixture
+from avsr_torch.errors import InputError
 from avsr_torch.fusion import WeightedProduct
-from avsr_torch.hmm import log_likelihood, viterbi
-from avsr_torch.language import Grammar, Lexicon, Network, WordArc
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.scoring import Scores
-from avsr_torch.training.data.corpus import Batch
-from avsr_torch.training.running.runner import Statistics
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.alignment import Aligner
+from avsr_torch.training.data.examples import Batch
+from avsr_torch.training.modules.base import recognise
+from avsr_torch.training.modules.statistics import StatisticsModule
+from avsr_torch.training.running.passes import Statistics
 
 
-class Alignment(NamedTuple):
-    """How a batch's frames fall on the K states of each transcript."""
+class EMModule(StatisticsModule):
+    """Each epoch is one iteration of Baum-Welch over a recogniser's Gaussian mixtures and transitions.
 
-    occupancy: Tensor  # [B, T, K]; zero for a clip that none of the guiding streams can align
-    columns: Tensor  # [B, K]
-    transitions: Tensor  # [P, 3] expected counts
-    log_likelihood: Tensor  # [B]
-
-
-class Aligner:
-    """The E-step, under the product of the `guide` streams' likelihoods, each raised to its weight."""
-
-    def __init__(self, model: Recognizer, guide: Mapping[str, float], best_path: bool = False) -> None:
-        self.model, self.rule, self.best_path = model, WeightedProduct(guide), best_path
-        self._lexicon: tuple[Tensor, Lexicon] | None = None
-
-    def forget(self) -> None:
-        """Call this when the transitions have changed."""
-        self._lexicon = None
-
-    def __call__(self, batch: Batch) -> Alignment:
-        model = self.model
-        with torch.enable_grad():
-            if self._lexicon is None:
-                log_transitions = model.words.log_transitions.detach().requires_grad_()
-                self._lexicon = log_transitions, model.words.lexicon(log_transitions)
-            log_transitions, lexicon = self._lexicon
-            network = lexicon.expand_each([transcript_grammar(example.words) for example in batch.examples])
-        with torch.no_grad():
-            scores = model.scorer(batch.observations, self.rule.streams, network.columns)
-            fused = self.rule(scores.scores, scores.valid)
-        total, occupancy, transitions = expected_counts(fused, scores, network, [log_transitions], self.best_path)
-        return Alignment(occupancy, network.columns, transitions, total)
-
-
-def expected_counts(
-    fused: Tensor, scores: Scores, network: Network, log_weights: Sequence[Tensor], best_path: bool
-) -> tuple[Tensor, ...]:
-    """The log-likelihoods, the occupancy, then the counts for each of `log_weights`, which `network` was built from.
-
-    A clip that has no path, or no valid frame, counts for nothing.
-    """
-    with torch.enable_grad():
-        arguments = fused.requires_grad_(), network.graph, scores.lengths
-        total = viterbi(*arguments).score if best_path else log_likelihood(*arguments)
-        aligned = torch.stack(list(scores.valid.values())).any(0).any(1) & total.isfinite()
-        # A log-likelihood's gradient is the expected counts.
-        counts = torch.autograd.grad(total, [fused, *log_weights], aligned.to(total.dtype), retain_graph=True)
-    return torch.where(aligned, total.detach(), 0.0), *counts
-
-
-class Reestimation:
-    """One EM pass: `aligner` places the frames, and the emission models of `trained` and the transitions follow.
+    It logs `train_loss`, the negative log-likelihood of a frame before the epoch's update, and `val_wer`, under the
+    product of the streams that it trains. Statistics are float64 sums, so batches and ranks change only rounding.
 
     Args:
-        variance_floor, prior_count: as in `GaussianMixture.update`.
+        recognizer: is changed in place.
+        emissions: the names of the mixtures to train. By default, those of the streams.
+        guide: the weight of each stream's likelihood in the alignment. By default 1 for each that is trained. The
+            transitions are trained only if all of these are.
+        best_path: Viterbi training, in which each frame counts for one state.
+        variance_floor: as a share of each feature's overall variance.
+        prior_count: frames' worth of pull on each variance towards the pooled one.
     """
 
-    def __init__(self, aligner: Aligner, trained: Sequence[str], variance_floor: float, prior_count: float) -> None:
-        self.aligner, self.trained, self.model = aligner, trained, aligner.model
-        self.variance_floor, self.prior_count = variance_floor, prior_count
+    has_loss = True
+
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        emissions: Sequence[str] | None = None,
+        guide: Mapping[str, float] | None = None,
+        best_path: bool = False,
+        variance_floor: float = 0.01,
+        prior_count: float = 100.0,
+    ) -> None:
+        scorer = recognizer.scorer
+        mixtures = [name for name, each in scorer.emissions.items() if isinstance(each, GaussianMixture)]
+        names = [name for name in mixtures if name in recognizer.streams] if emissions is None else list(emissions)
+        if not names or not set(names) <= set(mixtures):
+            raise InputError(f"EM trains Gaussian mixtures, of which this model has {mixtures}; got {names}")
+        weights = dict.fromkeys([name for name in names if name in recognizer.streams] or names, 1.0)
+        fusion = Fusion(WeightedProduct(weights))
+        super().__init__(recognizer, self.collect, self.update, partial(recognise, recognizer, fusion))
+        self.emissions, self.variance_floor, self.prior_count = names, variance_floor, prior_count
+        self.aligner = Aligner(recognizer, guide or weights, best_path)
+        self.streams = scorer.parts([*self.aligner.rule.streams, *names])
+
+    @property
+    def recognizer(self) -> Recognizer:
+        return self.aligner.model
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.aligner.forget()
 
     def collect(self, batch: Batch) -> Statistics:
-        occupancy, columns, transitions, log_likelihood = self.aligner(batch)
+        """The E-step."""
+        scorer, (occupancy, columns, transitions, log_likelihood) = self.recognizer.scorer, self.aligner(batch)
         emissions = {}
-        for name in self.trained:
-            features, valid = self.model.scorer.inputs(batch.observations, name)
-            emissions[name] = self.model.scorer.emissions[name].statistics(
-                features, occupancy * valid[..., None], columns
-            )
+        for name in self.emissions:
+            features, valid = scorer.inputs(batch.observations, name)
+            emissions[name] = scorer.emissions[name].statistics(features, occupancy * valid[..., None], columns)
         return {
             "emissions": emissions,
             "transitions": transitions.double(),
             "log_likelihood": log_likelihood.sum(dtype=torch.float64),
+            "frames": sum(example.length for example in batch.examples),
         }
 
     def update(self, total: Statistics) -> None:
-        for name in self.trained:
-            self.model.scorer.emissions[name].update(total["emissions"][name], self.variance_floor, self.prior_count)
+        """The M-step."""
+        model = self.recognizer
+        for name in self.emissions:
+            model.scorer.emissions[name].update(total["emissions"][name], self.variance_floor, self.prior_count)
         # While other streams only follow an alignment, it has to stay as it is.
-        if set(self.aligner.rule.streams) <= set(self.trained):
-            self.model.words.update(total["transitions"])
-            self.aligner.forget()
-
-
-def transcript_grammar(words: Sequence[str]) -> Grammar:
-    """The grammar whose only sentence is `words`."""
-    arcs = tuple(WordArc(position, position + 1, word, 0.0) for position, word in enumerate(words))
-    return Grammar(len(words) + 1, arcs, (*[-torch.inf] * len(words), 0.0))
+        if set(self.aligner.rule.streams) <= set(self.emissions):
+            model.words.update(total["transitions"])
+        per_frame = float(total["log_likelihood"]) / total["frames"]
+        self.log("train_loss", -per_frame, on_step=False, on_epoch=True, prog_bar=True, sync_dist=True, batch_size=1)
+        if self.on_epoch:
+            self.on_epoch({"log_likelihood": per_frame})

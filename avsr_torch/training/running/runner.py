@@ -1,85 +1,113 @@
-"""Passes over a corpus in Lightning: each adds up statistics batch by batch, then acts on their total."""
+"""Runs the fits and passes of one training run."""
 
-import warnings
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers.csv_logs import ExperimentWriter
 from torch import nn
 from torch.utils.data import DataLoader
 
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.errors import InputError
-from avsr_torch.training.data.forks import end_with_parent
-from avsr_torch.training.modules.statistics import Statistics, Sum, has_lists
-from avsr_torch.training.running import ranks
-from avsr_torch.training.running.callbacks import Bar, fit
-from avsr_torch.training.running.checkpoints import Checkpoints, writing
+from avsr_torch.training.data.batches import Batches
+from avsr_torch.training.modules.base import SpeechModule
+from avsr_torch.training.modules.statistics import StatisticsModule
+from avsr_torch.training.running import ranks, trainers
+from avsr_torch.training.running.callbacks import EpochCheckpoint, RunSteps
+from avsr_torch.training.running.checkpoints import Checkpoints
+from avsr_torch.training.running.history import write_metrics
+from avsr_torch.training.running.passes import Statistics, for_each_item, summed
+from avsr_torch.training.running.progress import ProgressBar
 
-__all__ = ["Batches", "Runner", "Statistics"]
+T = TypeVar("T")
 
-
-@dataclass
-class Batches:
-    """Calls `load` on each group of items, in `workers` processes if that is not 0."""
-
-    groups: Sequence[Any]
-    load: Callable[[Any], Any]
-    workers: int = 0
-
-    def loader(self, numbers: Sequence[int]) -> DataLoader:
-        groups: Any = [self.groups[number] for number in numbers]
-        workers = min(self.workers, len(groups))
-        return DataLoader(groups, None, collate_fn=self.load, num_workers=workers, worker_init_fn=_start_worker)
-
-
-def _start_worker(number: int) -> None:
-    end_with_parent()
-
-
-class Accumulation(pl.LightningModule):
-    """Hands each batch to `step`. It has no gradients to average, so no step waits for another rank."""
-
-    def __init__(self, model: nn.Module, step: Callable[[Any], None]) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.model, self._step = model, step
-
-    def configure_optimizers(self) -> None:
-        return None
-
-    @torch.no_grad()
-    def training_step(self, batch: Any) -> None:
-        self._step(batch)
+_PRECISIONS = ("auto", "32-true", "bf16-mixed", "16-mixed")
 
 
 class Runner:
-    """Shares each pass among the ranks, keeps its total for a rerun, and keeps the figures that the stages log.
+    """Gives each fit of a recipe its own `Trainer`, resumes it from its checkpoint, and keeps what it logs.
 
-    Every rank runs every stage. But `collect` sees only that rank's batches, and on a rerun perhaps none, so it must
-    change nothing: all that it finds goes into what it returns.
+    Every rank runs every stage. But `collect` and `compute` see only that rank's batches, so they must change nothing:
+    all that they find goes into what they return. A model is on the accelerator only during a call.
 
     Args:
         directory: where `metrics.csv` and `checkpoints/` are written.
-        accelerator, precision: see `conf/trainer/default.yaml`.
-        key: a digest of all that the run depends on. Without one, no checkpoints are kept.
+        accelerator: "auto", "cpu" or "cuda".
+        precision: of networks in training. "auto" is bfloat16 where the hardware has it.
+        key: a digest of all that the run depends on. Without one, the run can't be resumed.
+        callbacks: for every fit that logs `train_loss`.
+        trainer: any other arguments of `pytorch_lightning.Trainer`, such as `logger` or `gradient_clip_val`.
     """
 
     def __init__(
-        self, directory: Path, accelerator: str = "auto", precision: str = "auto", key: str | None = None
+        self,
+        directory: str | PathLike[str],
+        accelerator: str = "auto",
+        precision: str = "auto",
+        key: str | None = None,
+        callbacks: Sequence[pl.Callback] | pl.Callback = (),
+        **trainer: Any,
     ) -> None:
-        self.directory, self.accelerator = directory, available(accelerator)
-        native = "bf16-mixed" if _has_bfloat16(self.accelerator) else "32-true"
-        self.precision = native if precision == "auto" else precision
-        self.checkpoints = Checkpoints(directory / "checkpoints", key)
+        if precision not in _PRECISIONS:
+            raise InputError(f"trainer.precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
+        self.directory, self.accelerator = Path(directory), trainers.available(accelerator)
+        self.precision = trainers.native_precision(self.accelerator) if precision == "auto" else precision
+        self.checkpoints = Checkpoints(self.directory / "checkpoints", key)
         self.history: list[tuple[str, dict[str, float]]] = []
-        self._metrics: ExperimentWriter | None = None
+        self._callbacks, self._arguments = trainers.listed(callbacks), trainer
+        with trainers.quietly():  # a wrong argument shows now, and not after minutes of decoding
+            trainers.make_trainer(self.accelerator, trainer, self._callbacks)
+
+    def fit(
+        self,
+        title: str,
+        module: SpeechModule,
+        loader: DataLoader[Any],
+        epochs: int,
+        dev: Batches | None = None,
+        **defaults: Any,
+    ) -> None:
+        """Fit `module`, or restore it from where an earlier run of the same `key` got to.
+
+        Args:
+            dev: on which `val_wer` is measured after each epoch, if there is a logger or a callback to read it.
+            defaults: arguments of `Trainer`, which the user's own override.
+        """
+        shapes = [list(tensor.shape) for tensor in module.state_dict().values()]
+        steps = len(loader) if module.automatic_optimization else None  # a sum does not depend on its batches
+        path = self.checkpoints.next(title, shapes, steps, defaults)
+        finished = path and path.with_suffix(".done.ckpt")
+        saved = ranks.first(lambda: next((p for p in (finished, path) if p and self.checkpoints.is_sound(p)), None))
+        if saved:
+            checkpoint = torch.load(saved, "cpu", weights_only=True)
+            self.history[:] = checkpoint["history"]
+            if saved == finished:
+                module.load_state_dict(checkpoint["state_dict"])
+                return ranks.first(self._write_metrics)
+        first_step = len(self.history) - (checkpoint["epoch"] + 1 if saved else 0)
+        module.on_epoch = lambda figures: self.log(title, figures)
+
+        own = self._arguments if module.automatic_optimization else trainers.for_sums(self._arguments)
+        has_readers = self._callbacks or own.get("logger")
+        validation = dev.loader() if dev and dev.groups and has_readers else None
+        folder = self.directory / "stages" / "-".join([f"{first_step:03}", *re.findall(r"\w+", title)])
+        arguments = {"max_epochs": epochs, "default_root_dir": folder} | defaults | own
+        if validation is None:
+            arguments["limit_val_batches"] = 0
+        with trainers.quietly(), ProgressBar(title, epochs * len(loader)) as bar:
+            callbacks = [bar, EpochCheckpoint(path, self.history)]
+            if module.has_loss:
+                callbacks[:0] = [RunSteps(first_step), *trainers.for_one_fit(self._callbacks, validation is not None)]
+            trainer = trainers.make_trainer(self.accelerator, arguments, callbacks)
+            trainer.fit(module, loader, validation, ckpt_path=saved, weights_only=True)
+        if path and finished:
+            ranks.first(lambda: path.exists() and path.replace(finished))
+        return None
 
     def run(
         self,
@@ -90,34 +118,21 @@ class Runner:
         update: Callable[[Statistics], None],
         passes: int = 1,
     ) -> None:
-        """`model` is on the accelerator while `collect` runs. For `update`, it and the total are on the CPU."""
-        steps = len(Sum(len(batches.groups)).own)
-        with Bar(title, passes * steps) as bar:
-            for _ in range(passes):
-                self.checkpoints.step(title)
-                total = self.checkpoints.load()
-                if total is None:
-                    total = self._pass(model, batches, collect, bar)
-                    if not has_lists(total):  # which grow with the corpus, and may hold anything
-                        self.checkpoints.save(total)
-                else:
-                    bar.advance(steps)
-                with torch.no_grad():
-                    update(total)
+        """After each pass, call `update` on the sum of `collect(batch)`.
 
-    def _pass(self, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics], bar: Bar) -> Statistics:
-        """Each batch stays whole and goes to one rank, so the number of ranks changes no result."""
-        total = Sum(len(batches.groups))
-        if total.own:
-            module = Accumulation(model, lambda batch: total.add(collect(batch)))
-            fit(module, batches.loader(total.own), self.accelerator, bar)
-        return total.over_ranks()
+        `update` changes nothing but the values in `model.state_dict()`, which are all that a rerun restores.
+        """
+        self.fit(title, StatisticsModule(model, collect, update), batches.loader(), passes)
 
     def total(self, title: str, model: nn.Module, batches: Batches, collect: Callable[[Any], Statistics]) -> Statistics:
-        """The sum of `collect(batch)` over one pass."""
-        totals: list[Statistics] = []
-        self.run(title, model, batches, collect, totals.append)
-        return totals[0]
+        """The sum of `collect(batch)` over one pass, on the CPU."""
+        with self._on_accelerator(model):
+            return summed(title, batches, collect, self.accelerator)
+
+    def map(self, title: str, model: nn.Module, batches: Batches, compute: Callable[[Any], Sequence[T]]) -> list[T]:
+        """A result for each example of `Corpus.batches`, in their order. `compute` returns its tensors on the CPU."""
+        with self._on_accelerator(model):
+            return for_each_item(title, batches, compute, self.accelerator)
 
     @contextmanager
     def scratch(self) -> Iterator[FeatureCache]:
@@ -126,27 +141,17 @@ class Runner:
             yield FeatureCache(folder)
 
     def log(self, title: str, figures: dict[str, float]) -> None:
-        ranks.first(partial(self._write_metrics, {"stage": title, **figures}))
+        """Add a row to `metrics.csv`."""
         self.history.append((title, figures))
+        ranks.first(self._write_metrics)
 
-    def _write_metrics(self, row: dict[str, Any]) -> None:
-        with writing(self.directory):
-            if self._metrics is None:
-                with warnings.catch_warnings(action="ignore"):  # that the folder is not empty
-                    self._metrics = ExperimentWriter(str(self.directory))
-            self._metrics.log_metrics(row, len(self.history))
-            self._metrics.save()
+    def _write_metrics(self) -> None:
+        write_metrics(self.history, self.directory / "metrics.csv")
 
-
-def available(accelerator: str) -> str:
-    """The kind of device that `accelerator` stands for on this machine."""
-    if accelerator not in ("auto", "cpu", "cuda") or (accelerator == "cuda" and not torch.cuda.is_available()):
-        raise InputError(f"trainer.accelerator={accelerator} is not available here: choose auto or cpu")
-    return "cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu"
-
-
-def _has_bfloat16(accelerator: str) -> bool:
-    """Elsewhere it is emulated, and slower than float32."""
-    if accelerator == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    @contextmanager
+    def _on_accelerator(self, model: nn.Module) -> Iterator[None]:
+        model.to(self.accelerator)
+        try:
+            yield
+        finally:
+            model.cpu()

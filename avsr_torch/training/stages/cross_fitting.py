@@ -1,15 +1,12 @@
 """Lets the dev clips both tune a fusion and measure it: each half is recognised with what the other half gave."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from typing import cast
-
-from torch import nn
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.corpora.manifest import Utterance
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.training.data.corpus import Example
+from avsr_torch.training.data.examples import Example
 
 
 class CrossFitting:
@@ -35,4 +32,5 @@ class CrossFitting:
         first, second = self.halves
         for stand_ins, others in zip(self.stand_ins, (second, first), strict=True):
             stand_ins |= fit(others)
-        cast(nn.ModuleDict, model.fusions).update(fit(first | second))
+        for name, fusion in fit(first | second).items():
+            model.add_fusion(name, fusion)

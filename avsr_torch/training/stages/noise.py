@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -15,12 +15,11 @@ from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.robust import BACKGROUNDS, RobustMixture
-from avsr_torch.training.data.copies import Copy, noisy_copies
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.modules.em import Aligner
-from avsr_torch.training.running.runner import Batches, Statistics
-from avsr_torch.training.stages.asynchrony.stage import scored_streams
-from avsr_torch.training.stages.context import Context, Fold
+from avsr_torch.training.data.batches import Batches
+from avsr_torch.training.data.copies import AugmentedExample, extracted, noisy_copies
+from avsr_torch.training.data.examples import Example
+from avsr_torch.training.running.passes import Statistics
+from avsr_torch.training.stages.context import Context, EmissionFold
 
 _MOST_COPIES_OF_A_CLIP = 20
 # With so few examples of a word, more Gaussians and harsher copies would make its model accept other words too.
@@ -28,11 +27,6 @@ _SCARCE, _SCARCE_MIXTURES = 8, 2
 _PASSES = 2  # after each split
 _FOLDS, _ENOUGH_HELD_OUT = 6, 50
 _BACKGROUND_FLOOR, _BACKGROUND_STEP = 1e-3, 4
-
-
-def robust_name(stream: str) -> str:
-    """The name of a stream's second emission model, and of the fusion that reads it alone."""
-    return f"robust_{stream}"
 
 
 @dataclass
@@ -57,46 +51,53 @@ class NoiseStage:
                 f"or more, got {self}"
             )
 
-    def __call__(self, context: Context) -> None:
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return [f"robust_{name}" for name in streams]
+
+    def __call__(self, context: Context) -> Context:
         model = context.model
-        for name in scored_streams(model):
+        for name in context.scored_streams:
             clean = model.scorer.emissions[name]
             if model.streams[name].source.medium == "audio" and isinstance(clean, GaussianMixture):
-                self._add(context, name, clean.mixtures)
+                context = self._add(context, name, clean.mixtures)
+        return context
 
-    def _add(self, context: Context, name: str, clean_mixtures: int) -> None:
-        model, robust = context.model, robust_name(name)
-        held = context.dev if context.learns_dev else []
+    def _add(self, context: Context, name: str, clean_mixtures: int) -> Context:
+        model, (robust,) = context.model, self.fusions([name])
+        held = context.dev if context.dev_is_held_out else []
         examples = [example for example in [*context.train, *held] if name in example.usable]
-        states = _align(context, name, examples)
         said = {example.utterance: len(example.words) for example in examples}
         scarce = sum(said.values()) <= _SCARCE * len(model.words.vocabulary)
-        copies = self._copies(context, name, examples, states, scarce)
+        copies = self._copies(context, examples, scarce)
         few = len({example.utterance for example in context.dev}) < _ENOUGH_HELD_OUT
         folds = _folds(examples) if few else []
         unheard = [{example.utterance for example in held}, *([set()] if held else []), *folds]
         mixtures = clean_mixtures, min(self.mixtures, _SCARCE_MIXTURES) if scarce else self.mixtures
-        learners = _train(context, name, copies, states, unheard, mixtures, self.prior_count)
+        learners = _train(context, name, copies, unheard, mixtures, self.prior_count)
         first, *others = (learner.joined(self.share, background=scarce) for learner in learners)
-        model.scorer.emissions[robust], model.scorer.derived[robust] = first, (name,)
-        model.fusions[robust] = Fusion(SingleStream(robust))  # type: ignore[index]
-        if held:
-            context.with_dev[robust] = others.pop(0)
-        for fold, emissions in zip(folds, others, strict=True):
-            context.folds.append(Fold(robust, emissions, [each for each in copies if each.example.utterance in fold]))
+        model.add_emissions(robust, first, name)
+        model.add_fusion(robust, Fusion(SingleStream(robust)))
+        final = {robust: others.pop(0)} if held else {}
+        stand_ins = [
+            EmissionFold(robust, emissions, [each for each in copies if each.example.utterance in fold])
+            for fold, emissions in zip(folds, others, strict=True)
+        ]
+        return replace(
+            context,
+            best_emissions={**context.best_emissions, name: robust},
+            final_emissions={**context.final_emissions, **final},
+            folds=[*context.folds, *stand_ins],
+        )
 
-    def _copies(
-        self, context: Context, name: str, examples: Sequence[Example], states: dict[Utterance, Tensor], gentle: bool
-    ) -> list[Copy]:
+    def _copies(self, context: Context, examples: Sequence[Example], gentle: bool) -> list[AugmentedExample]:
         """The `examples` themselves, then the damaged ones."""
         words, originals = context.model.words, {each.utterance: each for each in reversed(examples)}
         count = min(max(round(self.copies / len(originals)), 1), _MOST_COPIES_OF_A_CLIP)
-        spoken = [int((states[each] < words.num_columns - words.silence_states).sum()) for each in originals]
+        spoken = [int((each.alignment < words.num_columns - words.silence_states).sum()) for each in originals.values()]
         pauses = words.silence_states > 0
         made = noisy_copies(list(originals.values()), spoken, count, self.snr, pauses, gentle, context.seed)
-        measured = context.corpus.measure([copy.example for copy in made], context.runner, "adding noise and echo")
-        damaged = [copy._replace(example=each) for copy, each in zip(made, measured, strict=True) if not each.error]
-        return [*(Copy(example, "original") for example in examples), *damaged]
+        originals_first = [AugmentedExample(example, "original") for example in examples]
+        return [*originals_first, *extracted(made, context.corpus, "adding noise and echo")]
 
 
 class _Frames(NamedTuple):
@@ -151,8 +152,7 @@ class _Learner(nn.Module):
 def _train(
     context: Context,
     name: str,
-    copies: Sequence[Copy],
-    states: dict[Utterance, Tensor],
+    copies: Sequence[AugmentedExample],
     unheard: Sequence[set[Utterance]],
     mixtures: tuple[int, int],
     prior_count: float,
@@ -160,7 +160,7 @@ def _train(
     """A learner for each set of `unheard` clips. They share each pass over the copies."""
     words, runner = context.model.words, context.runner
     learners = [_Learner(words.num_columns, context.model.streams[name].dim, words.silence_states) for _ in unheard]
-    batches, modules = _frames(context, name, copies, states, unheard), nn.ModuleList(learners)
+    batches, modules = _frames(context, name, copies, unheard), nn.ModuleList(learners)
 
     def collect(frames: _Frames) -> Statistics:
         return {number: each.moments(frames, frames.heard[:, number]) for number, each in enumerate(learners)}
@@ -178,31 +178,26 @@ def _train(
 
 
 def _frames(
-    context: Context,
-    name: str,
-    copies: Sequence[Copy],
-    states: dict[Utterance, Tensor],
-    unheard: Sequence[set[Utterance]],
+    context: Context, name: str, copies: Sequence[AugmentedExample], unheard: Sequence[set[Utterance]]
 ) -> Batches:
     words, batches = context.model.words, context.corpus.batches([copy.example for copy in copies], [name])
-    numbers, speech = {id(copy.example): n for n, copy in enumerate(copies)}, words.num_columns - words.silence_states
+    speech = words.num_columns - words.silence_states
 
-    def load(examples: Sequence[Example]) -> _Frames:
-        observations = batches.load(examples).observations
-        features, valid = observations.features[name], observations.valid[name]
+    def load(chosen: Sequence[int]) -> _Frames:
+        batch = batches.load(chosen)
+        features, valid = batch.observations.features[name], batch.observations.valid[name]
         labels = torch.empty(valid.shape, dtype=torch.long)
-        chosen = [numbers[id(example)] for example in examples]
         for row, number in zip(labels, chosen, strict=True):
             copy = copies[number]
             # Each copy's pauses go to one state of silence, so that the states come to know different noises.
             row.fill_(speech + number % words.silence_states if words.silence_states else -1)
             if copy.kind != "empty":
-                own = states[copy.example.utterance][: len(row) - copy.lead]
+                own = copy.example.alignment[: len(row) - copy.lead]
                 place = row[copy.lead : copy.lead + len(own)]
                 place.copy_(own if copy.kind == "original" else torch.where(own < speech, own, place))
         rows, times = (valid & (labels >= 0)).nonzero().T
         damaged = torch.tensor([copies[number].kind != "original" for number in chosen])
-        heard = torch.tensor([[example.utterance not in each for each in unheard] for example in examples])
+        heard = torch.tensor([[example.utterance not in each for each in unheard] for example in batch.examples])
         return _Frames(features[rows, times], labels[rows, times], damaged[rows], heard[rows])
 
     return Batches(batches.groups, load)
@@ -211,21 +206,6 @@ def _frames(
 def _moments(gaussians: GaussianMixture, features: Tensor, states: Tensor) -> Statistics:
     """The statistics of frames `[N, D]` that are known to be in `states` [N]."""
     return gaussians.statistics(features[:, None], features.new_ones(len(features), 1, 1), states[:, None])
-
-
-def _align(context: Context, name: str, examples: Sequence[Example]) -> dict[Utterance, Tensor]:
-    """Each frame's likeliest state, or -1 where it has none."""
-    aligner = Aligner(context.model, {name: 1.0})
-
-    def collect(batch: Batch) -> Statistics:
-        occupancy, columns, _, _ = aligner(batch)
-        share, state = occupancy.max(2)
-        rows = columns.gather(1, state).masked_fill(share == 0, -1).int().cpu()
-        return {"clips": [(e.utterance, row[: e.length].clone()) for e, row in zip(batch.examples, rows, strict=True)]}
-
-    originals = list({example.utterance: example for example in reversed(examples)}.values())
-    batches = context.corpus.batches(originals, [name])
-    return dict(context.runner.total(f"{name}: alignment", context.model, batches, collect)["clips"])
 
 
 def _folds(examples: Sequence[Example]) -> list[set[Utterance]]:

@@ -16,9 +16,7 @@ from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import FrameWeightedProduct, ProductHMM, SnrWeighting, WeightedProduct
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.balance import with_audio_weight, word_errors
-from avsr_torch.training.data.corpus import Batch, Corpus
-from avsr_torch.training.running.runner import Statistics
-from avsr_torch.training.stages.asynchrony.stage import scored_streams
+from avsr_torch.training.data.examples import Batch
 from avsr_torch.training.stages.context import Context
 
 log = logging.getLogger(__name__)
@@ -43,18 +41,21 @@ class SnrMap:
     def __post_init__(self) -> None:
         self._conditions = [*((WhiteNoise(snr),) for snr in self.snrs), ()]
 
-    def __call__(self, context: Context) -> None:
-        model, old = context.model, context.corpus
-        streams = sorted(scored_streams(model), key=lambda name: name != "audio")
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ["snr", "async_snr"] if len(streams) > 1 else []
+
+    def __call__(self, context: Context) -> Context:
+        model = context.model
+        streams = sorted(context.scored_streams, key=lambda name: name != "audio")
         if len(streams) != 2 or streams[0] != "audio" or model.streams["audio"].source.medium != "audio":
             log.warning("No fusion snr: it needs the recordings' audio and one more stream, got %s", ", ".join(streams))
-            return
+            return context
         dev = {example.utterance: example for example in context.dev if example.usable >= set(streams)}
         if not dev:
             log.warning("No fusion snr: it needs held-out clips that have both streams, as in data.dev")
-            return
+            return context
         cast(nn.ModuleDict, model.streams)[ESTIMATE] = Stream(SoundSource({ESTIMATE: BlindSnr()}))
-        corpus = context.corpus = Corpus(dict(model.streams), old.cache, old.scratch, old.workers, old.seed)
+        corpus = replace(context.corpus, streams=model.streams)
 
         bases = {"snr": Fusion(WeightedProduct(dict.fromkeys(streams, 0.5)))}
         if "async" in model.fusions:
@@ -64,24 +65,26 @@ class SnrMap:
         candidates = {name: [with_audio_weight(base, weight) for weight in _WEIGHTS] for name, base in bases.items()}
         names = {ESTIMATE, *(name for base in bases.values() for name in base.streams)}
 
-        def collect(batch: Batch) -> Statistics:
+        def compute(batch: Batch) -> list[tuple[Tensor, Tensor]]:
+            """Each clip's errors [fusions, weights], and its frames' estimates."""
             scores = model.scorer(batch.observations, names)
             errors = torch.stack([word_errors(model, batch, scores, fusions) for fusions in candidates.values()], 1)
-            clips = list(zip((each.utterance for each in batch.examples), errors, strict=True))
-            return {"errors": clips, "estimates": [scores.scores[ESTIMATE][scores.valid[ESTIMATE]][:, 0].cpu()]}
+            rows = zip(errors, scores.scores[ESTIMATE], scores.valid[ESTIMATE], strict=True)
+            return [(own, estimates[valid][:, 0].cpu()) for own, estimates, valid in rows]
 
         noisy = [replace(example, corruptions=noise) for example in dev.values() for noise in self._conditions]
-        noisy = corpus.measure(noisy, context.runner, "adding noise to the held-out clips")
-        by_snr = {}  # each clip's errors [fusions, weights]
+        noisy = corpus.extract(noisy, "adding noise to the held-out clips")
+        by_snr = {}  # errors [clips, fusions, weights]
         for index, noise in enumerate(self._conditions):
             title = f"stream weight: {f'{noise[0].snr:g} dB' if noise else 'clean'}"
             batches = corpus.batches(noisy[index :: len(self._conditions)], model.streams)
-            total = context.runner.total(title, model, batches, collect)
-            by_snr[round(float(torch.cat(total["estimates"]).median()), 1)] = total["errors"]
+            errors, estimates = zip(*context.runner.map(title, model, batches, compute), strict=True)
+            by_snr[round(float(torch.cat(estimates).median()), 1)] = torch.stack(errors)
         snrs = sorted(by_snr)
 
         def fit(heard: Set[Utterance]) -> dict[str, Fusion]:
-            errors = torch.stack([sum(own * (clip in heard) for clip, own in by_snr[snr]) for snr in snrs], 1)
+            kept = torch.tensor([clip in heard for clip in dev])
+            errors = torch.stack([by_snr[snr][kept].sum(0) for snr in snrs], 1)
             fusions = {}
             for (name, base), own in zip(bases.items(), errors, strict=True):
                 weighting = SnrWeighting(streams, snrs, rising_weights(own, _WEIGHTS), ESTIMATE)
@@ -94,6 +97,7 @@ class SnrMap:
         for name in bases:
             weights = model.fusions[name].rule.weighting.weights
             log.info("%s: audio weight %s", name, ", ".join(map("{} at {} dB".format, weights, snrs)))
+        return replace(context, corpus=corpus)
 
 
 def rising_weights(errors: Tensor, weights: Sequence[float]) -> list[float]:

@@ -18,22 +18,19 @@ from avsr_torch.errors import InputError
 from avsr_torch.fusion import AdaptiveFusion, ProductHMM
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
+from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
 from avsr_torch.training.data.copies import damaged_copies
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
-from avsr_torch.training.running.runner import Statistics
-from avsr_torch.training.sequence import SentenceLoss, mmi_name
-from avsr_torch.training.stages.asynchrony.stage import scored_streams
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.gradient import Schedule, descend, seeded
+from avsr_torch.training.sequence import SentenceLoss
 from avsr_torch.training.stages.context import Context
-from avsr_torch.training.stages.noise import robust_name
 
 log = logging.getLogger(__name__)
 
 _MOST_SCORES = 100_000_000  # of each stream, kept in memory whatever the size of the corpus
 _FEWEST_COPIES, _MOST_COPIES = 4, 80  # of one clip
 _CALIBRATION_CLIPS = 32
-_BATCH_CLIPS = 8
-_SCALE = 6.0  # weights that have a price come out too timid beside the transitions
+_SCALE = 6.0  # offsets the penalty on stream weights, which makes them too small beside the transition scores
 _OUTAGE = 0.25  # how often one stream is missing from a stretch of a clip, or from all of it
 _TEMPER = 0.1  # of scores and transitions alike, so that wrong sentences keep some probability
 
@@ -55,25 +52,27 @@ class Weighting:
     cost: float
     epochs: int
     learning_rate: float
+    batch_size: BatchSize = 8
 
     def __post_init__(self) -> None:
         self._schedule = Schedule(self.epochs, self.learning_rate, weight_decay=0.01)
+        batch_size_on("cpu", self.batch_size)
         if type(self.copies) is not int or self.copies < 1:
             raise InputError(f"stages.weighting.copies must be a whole number from 1 up, got {self.copies!r}")
 
-    def __call__(self, context: Context) -> None:
-        model, streams = context.model, scored_streams(context.model)
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ["adaptive", "async_adaptive"] if len(streams) > 1 else []
+
+    def __call__(self, context: Context) -> Context:
+        model, streams = context.model, context.scored_streams
         fusions: Any = model.fusions
         if len(streams) < 2:
-            return
+            return context
         examples = [example for example in context.dev if example.usable >= set(streams)]
         if not examples:
             log.warning("No held-out clip has all of the streams, so no fusion rule is trained")
-            return
-        best = {
-            name: next(each for each in (robust_name(name), mmi_name(name), name) if each in model.scorer.emissions)
-            for name in streams
-        }
+            return context
+        best = {name: context.best_emissions.get(name, name) for name in streams}
         untrained = {
             name: fusion
             for name, fusion in fusions.items()
@@ -100,6 +99,7 @@ class Weighting:
             return learned
 
         context.cross_fitting.add_fusions(model, fit)
+        return context
 
     def _damaged(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
         model = context.model
@@ -107,7 +107,7 @@ class Weighting:
         count = max(min(self.copies, int(affordable), _MOST_COPIES * len(examples)), 1)
         spread = examples[:: math.ceil(len(examples) * _FEWEST_COPIES / count)]
         copies = damaged_copies(spread, count, {model.streams[name].source.medium for name in streams}, context.seed)
-        copies = context.corpus.measure(copies, context.runner, "damaging held-out clips")
+        copies = context.corpus.extract(copies, "damaging held-out clips")
         return [copy for copy in copies if copy.usable and not copy.error]
 
     def _fit(self, context: Context, title: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
@@ -136,12 +136,13 @@ class Weighting:
             scores, valid, lengths = batch.scores
             if not isinstance(rule, AdaptiveFusion):
                 return sentences(fusion(batch.scores, words), batch.words, lengths).mean()
-            # Weight has a price, or a ruined stream would keep whatever did no harm on these few clips.
+            # Without a penalty, a ruined stream would keep any weight that did no harm on these few clips.
             weights = rule.weighting(scores, valid)
-            price = self.cost * (weights / rule.weighting.unit).sum((1, 2)) / lengths
-            return (sentences(rule.weighted(scores, valid, weights), batch.words, lengths) + price).mean()
+            penalty = self.cost * (weights / rule.weighting.unit).sum((1, 2)) / lengths
+            return (sentences(rule.weighted(scores, valid, weights), batch.words, lengths) + penalty).mean()
 
-        batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], _BATCH_CLIPS, _padded, vary)
+        size = batch_size_on(context.runner.accelerator, self.batch_size)
+        batches = Shuffled(clips, [int(clip.scores.lengths) for clip in clips], size, _padded, vary)
         descend(context.runner, title, fusion.train(), fusion.parameters(), batches, loss, self._schedule, context.seed)
         fusion.eval()
 
@@ -150,18 +151,19 @@ def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) 
     """Each clip, with its scores as a batch of one, on the CPU."""
     model = context.model
 
-    def collect(batch: Batch) -> Statistics:
+    def compute(batch: Batch) -> list[Scored]:
         scores, valid, _ = model.scorer(batch.observations, names)
         clips = []
         for row, example in enumerate(batch.examples):
             frames = row, None, slice(example.length)
             own = [{name: each[name][frames].to("cpu", copy=True) for name in names} for each in (scores, valid)]
             alone = Scores(own[0], own[1], torch.tensor([example.length]))
-            clips.append((example.utterance, Scored(alone, [example.words], [bool(example.corruptions)])))
-        return {"clips": clips}
+            clips.append(Scored(alone, [example.words], [bool(example.corruptions)]))
+        return clips
 
     batches = context.corpus.batches(examples, model.streams)
-    return list(context.runner.total("scoring held-out clips", model, batches, collect)["clips"])
+    found = context.runner.map("scoring held-out clips", model, batches, compute)
+    return [(example.utterance, clip) for example, clip in zip(examples, found, strict=True)]
 
 
 def _padded(clips: Sequence[Scored]) -> Scored:

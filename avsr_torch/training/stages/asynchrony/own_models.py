@@ -1,6 +1,5 @@
 """Word models and Gaussians that a stream has in the product HMM alone, started from the synchronous alignment."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +9,11 @@ from torch import Tensor
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError
 from avsr_torch.language import WordModels
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.modules.em import Aligner
-from avsr_torch.training.running.runner import Statistics
+from avsr_torch.training.alignment import Aligner
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.gmm.flat_start import mean_durations
 
 
 @dataclass(frozen=True)
@@ -47,28 +47,24 @@ def start_own_models(
     aligner = Aligner(model, weights)
 
     def collect(batch: Batch) -> Statistics:
-        occupancy, columns, _, _ = aligner(batch)
-        frames = occupancy.sum(1, dtype=torch.float64)
+        occupancy, columns, _, _ = posteriors = aligner(batch)
         moments = {}
         for name in own:
             features, valid = model.scorer.inputs(batch.observations, name)
             single = GaussianMixture(old.num_columns, features.shape[2]).to(features.device)
             moments[name] = single.statistics(features, occupancy * valid[..., None], columns)
-        visits = frames.new_zeros(old.num_columns).index_add_(0, columns.flatten(), frames.flatten())
-        return {"moments": moments, "visits": visits}
+        return {"moments": moments, "visits": posteriors.visits(old.num_columns)}
 
     total = context.runner.total("product HMM: start", model, context.corpus.batches(examples, weights), collect)
-    spoken = Counter(word for example in examples for word in example.words)
-    visits = dict(zip(old.vocabulary, total["visits"].split(old.sizes), strict=False))
-    durations = {word: float(frames.sum()) / max(spoken[word], 1) for word, frames in visits.items()}
+    durations = mean_durations(old, total["visits"], examples)
     words, reads = {name: each.words(old, durations) for name, each in own.items()}, {}
     for name, moments in total["moments"].items():
         shares = torch.block_diag(*map(_shares, words[name].sizes, old.sizes))
         gaussians = GaussianMixture(words[name].num_columns, moments["sums"].shape[2])
         shared_out = {key: torch.tensordot(shares, sums.cpu(), 1) for key, sums in moments.items()}
         gaussians.update(shared_out, settings.variance_floor, settings.prior_count)
-        reads[name] = key = f"async_{name}"
-        model.scorer.emissions[key], model.scorer.derived[key] = gaussians, (name,)
+        reads[name] = f"async_{name}"
+        model.add_emissions(reads[name], gaussians, name)
     return words, reads
 
 

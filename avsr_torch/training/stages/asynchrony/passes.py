@@ -7,9 +7,9 @@ from torch import Tensor
 
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Lexicon
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.modules.em import expected_counts, transcript_grammar
-from avsr_torch.training.running.runner import Statistics
+from avsr_torch.training.alignment import expected_counts, transcript_grammar
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.stages.context import Context
 
 

@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
-
-from torch import nn
+from typing import Any
 
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import ProductHMM, WeightedProduct
@@ -47,9 +45,12 @@ class Asynchrony:
             raise InputError(f"stages.asynchrony.weights must map two or more streams to over 0, got {self.weights!r}")
         self._own = {name: OwnModel(**settings) for name, settings in (self.own or {}).items()}
 
-    def __call__(self, context: Context) -> None:
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ["async"] if len(streams) > 1 else []
+
+    def __call__(self, context: Context) -> Context:
         model = context.model
-        streams = sorted(scored_streams(model), key=lambda name: name != "audio")
+        streams = sorted(context.scored_streams, key=lambda name: name != "audio")
         if self.weights is None and len(streams) != 2:
             if len(streams) > 2:
                 log.warning(
@@ -58,7 +59,7 @@ class Asynchrony:
                     len(streams),
                     *streams[:2],
                 )
-            return
+            return context
         synchronous, scales = _as_weighted(model, streams)
         weights = self.weights or synchronous or dict(zip(streams, _WEIGHTS, strict=True))
         _check_streams("weights", weights, streams)
@@ -70,13 +71,13 @@ class Asynchrony:
         examples = [example for example in context.train if example.usable >= set(weights)]
         if not examples:
             log.warning("No training clip has all of %s, so the model gets no fusion async", ", ".join(weights))
-            return
+            return context
 
         own_words, reads = start_own_models(context, examples, weights, own)
         silence = SILENCE if self.silence_alone and model.words.silence_states else None
         models = {name: own_words.get(name, model.words) for name in weights}
         product = ProductHMM(models, weights, self.max_lag, silence, reads=reads, scales=scales)
-        cast(nn.ModuleDict, model.fusions)["async"] = Fusion(product)
+        model.add_fusion("async", Fusion(product))
         passes = ProductPasses(context, examples, product)
         if own:
             passes.reestimate({name: each.mixtures for name, each in own.items()})
@@ -86,11 +87,7 @@ class Asynchrony:
                 product.prune(counts, self.prune)
             if self.learn:
                 product.update(counts)
-
-
-def scored_streams(model: Recognizer) -> list[str]:
-    """The streams that have an emission model."""
-    return [name for name in model.streams if name in model.scorer.emissions]
+        return context
 
 
 def _as_weighted(model: Recognizer, streams: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:

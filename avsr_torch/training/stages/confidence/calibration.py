@@ -15,10 +15,10 @@ from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.confidence import Confidence
 from avsr_torch.recognition.decoding import Fusion, best_paths
 from avsr_torch.recognition.scoring import Scores, features_name
-from avsr_torch.training.data.copies import Copy, held_out_copies
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.running.runner import Batches, Statistics
-from avsr_torch.training.stages.asynchrony.stage import scored_streams
+from avsr_torch.training.data.batches import Batches
+from avsr_torch.training.data.copies import AugmentedExample, extracted, held_out_copies
+from avsr_torch.training.data.examples import Batch
+from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.stages.confidence.thresholds import Outcome, thresholds
 from avsr_torch.training.stages.context import Context
 
@@ -32,14 +32,14 @@ _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must
 class _Trial(NamedTuple):
     """Copies that are scored in the same way: by the model, or else by a fold's `emissions` alone."""
 
-    copies: Sequence[Copy]
+    copies: Sequence[AugmentedExample]
     name: str | None = None
     emissions: nn.Module | None = None
 
 
 @dataclass
 class Calibration:
-    """Learns from copies of clips that the emission models have not heard. It runs last, wherever it is listed.
+    """Learns from copies of clips that the emission models have not heard. No later stage should change the model.
 
     A word that is struck from the model stands for an unknown one. See `conf/stages/confidence.yaml`.
     """
@@ -57,7 +57,10 @@ class Calibration:
                 f"to 1, got {self}"
             )
 
-    def __call__(self, context: Context) -> None:
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def __call__(self, context: Context) -> Context:
         model = context.model
         held_out = len({example.utterance for example in context.dev})
         folded = len({copy.example.utterance for fold in context.folds for copy in fold.copies})
@@ -67,9 +70,11 @@ class Calibration:
         if model.default_fusion not in names:
             log.warning("Too few clips are held out to calibrate confidences, so unknown words won't be rejected")
         if not names:
-            return
+            return context
         trials = [_Trial(fold.copies, fold.name, fold.emissions) for fold in context.folds]
-        if held_out and not (context.learns_dev and crossed and len(model.streams) == 1):  # else the folds have them
+        if held_out and not (
+            context.dev_is_held_out and crossed and len(model.streams) == 1
+        ):  # else the folds have them
             trials.append(_Trial(self._held_out(context)))
         outcomes = self._outcomes(context, trials, names, crossed)
         for name in names:
@@ -83,17 +88,15 @@ class Calibration:
                     log.info(
                         "A confidence below %.2f is rejected, or below %.2f with --threshold strict", default, strict
                     )
+        return context
 
-    def _held_out(self, context: Context) -> list[Copy]:
+    def _held_out(self, context: Context) -> list[AugmentedExample]:
         medium = next(iter(context.model.streams.values())).source.medium
         made = held_out_copies(context.dev, self.copies, medium, context.seed)
-        measured = context.corpus.measure([copy.example for copy in made], context.runner, "damaging held-out clips")
-        pairs = zip(made, measured, strict=True)
-        return [copy._replace(example=each) for copy, each in pairs if each.usable and not each.error]
+        return [each for each in extracted(made, context.corpus, "damaging held-out clips") if each.example.usable]
 
     def _outcomes(self, context: Context, trials: Sequence[_Trial], names: list[str], crossed: set[str]) -> Statistics:
         model = context.model
-        numbers = {id(copy.example): number for trial in trials for number, copy in enumerate(trial.copies)}
         parts = [
             context.corpus.batches(
                 [copy.example for copy in trial.copies],
@@ -102,19 +105,20 @@ class Calibration:
             for trial in trials
         ]
 
-        def load(group: tuple[int, Sequence[Example]]) -> tuple[int, list[int], Batch]:
-            index, examples = group
-            return index, [numbers[id(example)] for example in examples], parts[index].load(examples)
+        def load(group: tuple[int, Sequence[int]]) -> tuple[int, Batch]:
+            index, chosen = group
+            return index, parts[index].load(chosen)
 
-        def collect(loaded: tuple[int, list[int], Batch]) -> Statistics:
-            index, chosen, batch = loaded
+        def collect(loaded: tuple[int, Batch]) -> Statistics:
+            index, batch = loaded
+            chosen = list(batch.indices)
             trial, found = trials[index], {}
             copies = [trial.copies[number] for number in chosen]
             tried = [name for name in names if trial.name is None or name in crossed]
             streams = list(dict.fromkeys(stream for name in tried for stream in model.fusions[name].streams))
             if trial.name is None:
                 scores = model.scorer(batch.observations, streams)
-                _lose_streams(model, scores, streams, copies, chosen)
+                _lose_streams(context, scores, streams, copies, chosen)
                 scores = _with_brief_noises(model, scores, copies, chosen)
             else:
                 scores = _scores_of_fold(model, batch, trial, streams)
@@ -131,7 +135,13 @@ class Calibration:
         return context.runner.total("calibrating confidences", modules, batches, collect)
 
     def _with_unknown_words(
-        self, model: Recognizer, fusion: Fusion, fused: Tensor, scores: Scores, copies: list[Copy], numbers: list[int]
+        self,
+        model: Recognizer,
+        fusion: Fusion,
+        fused: Tensor,
+        scores: Scores,
+        copies: list[AugmentedExample],
+        numbers: list[int],
     ) -> list[Outcome]:
         struck, counts, vocabulary = [], [], model.words.vocabulary
         for copy, number in zip(copies, numbers, strict=True):
@@ -154,7 +164,12 @@ def _fitted(outcomes: Sequence[Outcome]) -> Confidence:
 
 
 def _judged(
-    model: Recognizer, fusion: Fusion, fused: Tensor, scores: Scores, copies: Sequence[Copy], counts: Sequence[float]
+    model: Recognizer,
+    fusion: Fusion,
+    fused: Tensor,
+    scores: Scores,
+    copies: Sequence[AugmentedExample],
+    counts: Sequence[float],
 ) -> list[Outcome]:
     network, outcomes = model.network_of(fusion), []
     heard = best_paths(fused, scores.lengths * fusion.informed(scores).any(1), network, model.words)
@@ -187,7 +202,9 @@ def _scores_of_fold(model: Recognizer, batch: Batch, trial: _Trial, streams: Seq
     return Scores(scores | {sound: features}, masks | {sound: valid}, batch.observations.lengths)
 
 
-def _with_brief_noises(model: Recognizer, scores: Scores, copies: Sequence[Copy], numbers: Sequence[int]) -> Scores:
+def _with_brief_noises(
+    model: Recognizer, scores: Scores, copies: Sequence[AugmentedExample], numbers: Sequence[int]
+) -> Scores:
     """Half of the empty copies are cut short, so that the words that are made of them are hurried."""
     lengths = scores.lengths.clone()
     for row, (copy, number) in enumerate(zip(copies, numbers, strict=True)):
@@ -197,10 +214,10 @@ def _with_brief_noises(model: Recognizer, scores: Scores, copies: Sequence[Copy]
 
 
 def _lose_streams(
-    model: Recognizer, scores: Scores, streams: Sequence[str], copies: Sequence[Copy], numbers: Sequence[int]
+    context: Context, scores: Scores, streams: Sequence[str], copies: Sequence[AugmentedExample], numbers: Sequence[int]
 ) -> None:
     """In some copies the first stream is missing, or the others are, or they stand still as in a face at rest."""
-    first, *others = scored_streams(model)
+    model, (first, *others) = context.model, context.scored_streams
     for name in streams if others else ():
         values, valid = scores.scores[name], scores.valid[name]
         is_first = not set(model.scorer.parts([name])) & set(others)

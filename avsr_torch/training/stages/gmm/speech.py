@@ -1,6 +1,6 @@
 """Where the speech is, in clips that are mostly pause. From a flat start, their words would learn the room."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 import torch
@@ -8,8 +8,9 @@ from torch import nn
 
 from avsr_torch.data.media import Clip, Recording
 from avsr_torch.features.signal import FRAME_RATE
-from avsr_torch.training.data.corpus import Batch, Example
-from avsr_torch.training.running.runner import Batches, Runner
+from avsr_torch.training.data.batches import Batches
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.passes import for_each_item
 
 _RATE = 8000
 _SMOOTHED = 5  # frames
@@ -19,32 +20,28 @@ _PROBED, _AT_ONCE = 32, 16
 _MOSTLY_PAUSE = 0.4  # the share of a clip that speech stays under
 
 
-def speech_spans(examples: Sequence[Example], runner: Runner) -> dict[Clip, tuple[int, int]]:
-    """Each clip's first and last loud frame. Empty where the usual clip has too little pause for that to matter."""
-    lengths = {example.utterance.clip: example.length for example in examples}
+def near_speech(batches: Batches, examples: Sequence[Example], stream: str) -> Batches:
+    """The `batches` of `examples`, with `stream` invalid far from the speech if the usual clip is mostly pause."""
+    probed = examples[:: len(examples) // _PROBED + 1]
+    shares = [(last - first) / each.length for each, (first, last) in zip(probed, _spans(probed), strict=True)]
+    if median(shares) >= _MOSTLY_PAUSE:
+        return batches
+    spans = _spans(examples)
 
-    def spans(clips: list[Clip]) -> dict[Clip, tuple[int, int]]:
-        groups = [clips[first : first + _AT_ONCE] for first in range(0, len(clips), _AT_ONCE)]
-        batches = Batches(groups, lambda group: [_loud_frames(clip) for clip in group])
-        found = runner.total("finding the speech", nn.Module(), batches, lambda batch: {"spans": list(batch)})
-        return {clip: (first, last) for clip, (first, last) in zip(clips, found["spans"], strict=True)}
-
-    probed = spans(list(lengths)[:: len(lengths) // _PROBED + 1])
-    share = median((last - first) / lengths[clip] for clip, (first, last) in probed.items())
-    return spans(list(lengths)) if share < _MOSTLY_PAUSE else {}
-
-
-def near_speech(batches: Batches, stream: str, spans: Mapping[Clip, tuple[int, int]]) -> Batches:
-    """`batches` in which `stream` is invalid far from each clip's span."""
-
-    def load(examples: Sequence[Example]) -> Batch:
-        batch: Batch = batches.load(examples)
-        for valid, example in zip(batch.observations.valid[stream], examples, strict=True):
-            if span := spans.get(example.utterance.clip):
-                valid[: max(span[0] - _MARGIN, 0)] = valid[span[1] + _MARGIN :] = False
+    def load(indices: Sequence[int]) -> Batch:
+        batch: Batch = batches.load(indices)
+        for valid, (first, last) in zip(batch.observations.valid[stream], (spans[i] for i in indices), strict=True):
+            valid[: max(first - _MARGIN, 0)] = valid[last + _MARGIN :] = False
         return batch
 
     return Batches(batches.groups, load)
+
+
+def _spans(examples: Sequence[Example]) -> list[tuple[int, int]]:
+    """Each clip's first and last loud frame."""
+    groups = [range(len(examples))[first : first + _AT_ONCE] for first in range(0, len(examples), _AT_ONCE)]
+    batches = Batches(groups, lambda group: [_loud_frames(examples[index].utterance.clip) for index in group])
+    return for_each_item("finding the speech", batches, list)
 
 
 def _loud_frames(clip: Clip) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,11 +16,17 @@ from avsr_torch.emissions import Ensemble, NeuralEmissions
 from avsr_torch.errors import InputError
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.features.signal import FRAME_RATE, Signal
+from avsr_torch.fusion import SingleStream
+from avsr_torch.language import WordModels
+from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import describe
-from avsr_torch.training.data.corpus import Example
-from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
-from avsr_torch.training.sequence import fixed_sentence_loss
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.recognition.scoring import Scores
+from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.gradient import Schedule, descend, seeded
 from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.sequence import fixed_sentence_loss
 
 Augment = Callable[[Sequence[Signal], NetworkStream], list[Signal]]
 
@@ -37,7 +44,7 @@ class NetworkSettings:
     members: int
     augmentations: Mapping[str, Augment | None]
     schedule: Schedule
-    batch_size: int
+    batch_size: BatchSize
     tempo: float
     sequence_share: float
     sequence_weight: float
@@ -51,6 +58,7 @@ class NetworkSettings:
             raise InputError(f"tempo must be from 0 to below 1, and sequence_share from 0 to 1, got {got}")
         if type(self.members) is not int or self.members < 1:
             raise InputError(f"members must be a whole number from 1 up, got {self.members!r}")
+        batch_size_on("cpu", self.batch_size)
         with seeded(0), torch.no_grad():
             trial = self.emissions(2).eval()
             trial(torch.ones(1, FRAME_RATE, self.features.dim))
@@ -64,9 +72,8 @@ class NetworkSettings:
         return NeuralEmissions(network, num_states, shape, stride, self.doubt)
 
 
-class Lesson(NamedTuple):
+class _Target(NamedTuple):
     example: Example
-    states: Tensor  # [T]: the score column of each frame of the common clock
     speech: range  # from its first frame that is not silence to its last
 
 
@@ -81,61 +88,92 @@ class _Batch:
         return _Batch(self.steps.to(device), self.states.to(device), self.lengths.to(device), self.transcripts)
 
 
-def fit_network(
-    context: Context, name: str, emissions: NeuralEmissions, settings: NetworkSettings, lessons: Sequence[Lesson]
-) -> None:
-    """Train `emissions` on the stream `name` of `context.corpus`, and leave it in evaluation mode."""
-    if not lessons:
+def fit_network(context: Context, name: str, emissions: NeuralEmissions, settings: NetworkSettings) -> None:
+    """Train `emissions` on the stream `name` of the aligned training clips, and leave it in evaluation mode."""
+    model, corpus, runner, whole = context.model, context.corpus, context.runner, emissions.network
+    targets = [
+        _Target(each, _speech(each.alignment, model.words))
+        for each in context.train
+        if each.is_aligned and name in each.usable and model.grammar.accepts(each.words)
+    ]
+    if not targets:
         raise InputError(f"no training clip has both an alignment and the stream {name!r}")
-    emissions.log_prior.copy_(_prior(lessons, emissions.num_states).log())
-    read = context.corpus.batches((), signals=[name]).load
+    emissions.log_prior.copy_(_prior(targets, emissions.num_states).log())
 
-    def load(chosen: Sequence[Lesson]) -> _Batch:
-        return _augmented(chosen, read([lesson.example for lesson in chosen]).signals[name], settings)
+    def load(chosen: Sequence[_Target]) -> _Batch:
+        return _augmented(
+            chosen, corpus.load([each.example for each in chosen], signals=[name]).signals[name], settings
+        )
 
-    batches = Shuffled(lessons, [len(lesson.speech) for lesson in lessons], settings.batch_size, load)
-    runner, schedule, whole = context.runner, settings.schedule, emissions.network
+    size = batch_size_on(runner.accelerator, settings.batch_size)
+    batches = Shuffled(targets, [len(each.speech) for each in targets], size, load)
     for index, network in enumerate(whole.members if isinstance(whole, Ensemble) else [whole]):
         member = NeuralEmissions(network, emissions.num_states, emissions.shape, emissions.stride, _TRAINING_DOUBT)
         member.log_prior.copy_(emissions.log_prior)
         loss = _Loss(context, member, settings, batches)
         title, seed = f"{name}: network {index + 1} of {settings.members}", context.seed * settings.members + index
-        descend(runner, title, member.train(), member.parameters(), batches, loss, schedule, seed, runner.precision)
+        descend(
+            runner,
+            title,
+            member.train(),
+            member.parameters(),
+            batches,
+            loss,
+            settings.schedule,
+            seed,
+            runner.precision,
+            corpus.batches(context.dev, [name]),
+            partial(_recognise, model, name, member),
+        )
     emissions.eval()
 
 
-def _prior(lessons: Sequence[Lesson], num_states: int) -> Tensor:
+def _recognise(model: Recognizer, name: str, member: NeuralEmissions, batch: Batch) -> list[str]:
+    """By one member of an ensemble. Only that is on the accelerator."""
+    _, valid, lengths = batch.observations.to(model.device)
+    scores = Scores({name: member(batch.observations.features[name]).to(model.device)}, valid, lengths)
+    return [each.text for each in model.hypotheses(scores, Fusion(SingleStream(name)))]
+
+
+def _speech(alignment: Tensor, words: WordModels) -> range:
+    spoken = (alignment < words.num_columns - words.silence_states).nonzero()
+    return range(int(spoken[0]), int(spoken[-1]) + 1)
+
+
+def _prior(targets: Sequence[_Target], num_states: int) -> Tensor:
     """How often each state is a target, given how much silence the batches keep."""
     counts = torch.ones(num_states)
-    for _, states, speech in lessons:
+    for example, speech in targets:
+        states = example.alignment
         kept = states[max(speech.start - _MARGIN // 2, 0) : speech.stop + _MARGIN // 2]
         counts += _WHOLE * states.bincount(minlength=num_states) + (1 - _WHOLE) * kept.bincount(minlength=num_states)
     return counts / counts.sum()
 
 
-def _augmented(lessons: Sequence[Lesson], clips: Sequence[Signal], settings: NetworkSettings) -> _Batch:
+def _augmented(targets: Sequence[_Target], clips: Sequence[Signal], settings: NetworkSettings) -> _Batch:
     stream, steps, states = settings.features, [], []
     for augment in filter(None, settings.augmentations.values()):
         clips = augment(clips, stream)
     # Silence is easy, and often half of a clip. Leaving most of it out saves that much time.
     margin = math.inf if uniform(0, 1) < _WHOLE else _MARGIN
-    for lesson, clip in zip(lessons, clips, strict=True):
+    for target, clip in zip(targets, clips, strict=True):
         # The delay moves the speech against the steps' boundaries.
         slowness, delay = 1 + uniform(-1, 1) * settings.tempo, uniform(-0.5, 0.5) * stream.stride / FRAME_RATE
         values = stream.steps(clip._replace(times=clip.times * slowness + delay)).values
         frames = ((torch.arange(len(values) * stream.stride) + 0.5 - delay * FRAME_RATE) / slowness).view(
             len(values), -1
         )
-        first, last = lesson.speech.start - margin * uniform(0.1, 1), lesson.speech.stop + margin * uniform(0.1, 1)
+        first, last = target.speech.start - margin * uniform(0.1, 1), target.speech.stop + margin * uniform(0.1, 1)
         kept = (frames[:, -1] >= first) & (frames[:, 0] <= last)
         steps.append(values[kept])
-        states.append(lesson.states[frames[kept].long().clamp(0, len(lesson.states) - 1)].long())
+        alignment = target.example.alignment
+        states.append(alignment[frames[kept].long().clamp(0, len(alignment) - 1)].long())
     lengths = torch.tensor([len(each) for each in steps])
-    transcripts = [lesson.example.words for lesson in lessons]
+    transcripts = [target.example.words for target in targets]
     # Few distinct shapes, since the CPU's convolutions prepare anew for each.
     more = (0, 0, 0, _STEPS_MULTIPLE - int(lengths.max()) % _STEPS_MULTIPLE)
-    inputs, targets = (nn.functional.pad(pad_sequence(each, batch_first=True), more) for each in (steps, states))
-    return _Batch(inputs, targets, lengths, transcripts)
+    inputs, labels = (nn.functional.pad(pad_sequence(each, batch_first=True), more) for each in (steps, states))
+    return _Batch(inputs, labels, lengths, transcripts)
 
 
 class _Loss:

@@ -1,15 +1,29 @@
-"""The picture of a training run."""
+"""What each epoch of a run logged, as `metrics.csv` and as a picture."""
 
+import csv
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from avsr_torch.errors import writing
+
+History = Sequence[tuple[str, dict[str, float]]]
+"""For each epoch, the title of its fit and its figures."""
+
 _PANELS = {"log_likelihood": "log-likelihood per frame", "loss": "loss"}
 
 
-def plot_curves(history: Sequence[tuple[str, dict[str, float]]], path: Path) -> None:
+def write_metrics(history: History, path: Path) -> None:
+    rows = [{"stage": title, "step": step, **figures} for step, (title, figures) in enumerate(history)]
+    with writing(path.parent), path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, sorted({column for row in rows for column in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def plot_curves(history: History, path: Path) -> None:
     """One line a stage: the log-likelihood of each EM pass, and below it the loss of each epoch of gradient descent."""
     panels = {name: [(title, row[name]) for title, row in history if name in row] for name in _PANELS}
     panels = {name: points for name, points in panels.items() if points}

@@ -1,0 +1,65 @@
+"""From a job's settings and its clips to the streams that are trained."""
+
+from collections.abc import Sequence
+
+from omegaconf import DictConfig
+
+from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.media import FeatureArray, Recording
+from avsr_torch.data.media.arrays import read_array
+from avsr_torch.errors import InputError, listing
+from avsr_torch.features.arrays import ArraySource
+from avsr_torch.features.stream import Stream
+from avsr_torch.jobs import config as jobs
+
+_PROBED = 20
+
+
+def build_streams(config: DictConfig, utterances: Sequence[Utterance]) -> dict[str, Stream]:
+    """By default the sound comes first, as the first stream aligns the others."""
+    arrays: dict[str, list[FeatureArray]] = {}
+    for array in (array for each in utterances for array in each.clip.arrays):
+        arrays.setdefault(array.stream, []).append(array)
+    if config.streams is None:
+        recordings = [each for each in utterances if each.clip.has_media]
+        found = dict.fromkeys([*arrays, *(_media_of(recordings) if recordings else ())])
+        names = sorted(found, key=lambda name: name != "audio")
+    else:
+        names = jobs.listed(config.streams)
+    if not names or not set(names) <= {"audio", "video", *arrays}:
+        raise InputError(f"streams must list audio, video or both, or a manifest's own streams, got {names}")
+    return {
+        name: jobs.instantiate(config.arrays, source=_source(arrays[name]))
+        if name in arrays
+        else jobs.instantiate(config[name])
+        for name in names
+    }
+
+
+def _media_of(utterances: Sequence[Utterance]) -> set[str]:
+    """Which of "audio" and "video" any of a spread of the clips has."""
+    media, errors = set(), []
+    for utterance in utterances[:: max(len(utterances) // _PROBED, 1)]:
+        try:
+            recording = Recording(utterance.clip)
+        except InputError as error:
+            errors.append(str(error))
+        else:
+            media |= {name for name, has in (("audio", recording.has_audio), ("video", recording.has_video)) if has}
+    if not media:
+        raise InputError(listing("None of the clips that were tried can be read", errors))
+    return media
+
+
+def _source(arrays: Sequence[FeatureArray]) -> ArraySource:
+    """With the commonest width of a spread of the files, so that a stray one is skipped and not followed."""
+    widths, errors = [], []
+    for array in arrays[:: max(len(arrays) // _PROBED, 1)]:
+        try:
+            widths.append(read_array(array).shape[1])
+        except InputError as error:
+            errors.append(str(error))
+    if not widths:
+        raise InputError(listing(f"None of the files of {arrays[0].stream} that were tried can be read", errors))
+    assert arrays[0].rate is not None
+    return ArraySource(arrays[0].stream, max(widths, key=widths.count), arrays[0].rate)

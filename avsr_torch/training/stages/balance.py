@@ -1,0 +1,71 @@
+"""The stage that tunes each fusion's acoustic scale and insertion penalty, and measures it, on the dev clips."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import product
+
+import torch
+from torch import nn
+
+from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.balance import word_errors
+from avsr_torch.training.data.corpus import Corpus
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.running.passes import Statistics
+from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.cross_fitting import CrossFitting
+
+# Of settings that tie, the first wins, and those that a fusion has already come first.
+_SCALES = (1.0, 0.5, 2.0, 0.25)
+_PENALTIES = (0.0, 10.0, 30.0, 100.0)
+
+
+@dataclass
+class BalanceStage:
+    """Gives `dev_wer`. A fusion that a later stage adds is neither tuned nor measured."""
+
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def __call__(self, context: Context) -> Context:
+        model = context.model.with_grammar(context.dev_grammar or context.model.grammar)
+        examples = [*context.dev, *context.out_of_vocabulary]
+        return replace(context, dev_wer=balance(model, context.corpus, examples, context.runner, context.cross_fitting))
+
+
+def balance(
+    model: Recognizer, corpus: Corpus, examples: Sequence[Example], runner: Runner, cross_fitting: CrossFitting
+) -> dict[str, float]:
+    """Give each fusion the scale and word penalty with the fewest errors, and return cross-fitted word error rates."""
+    if not examples:
+        return {}
+
+    def errors_on(half: Set[Utterance], stand_ins: Mapping[str, Fusion]) -> Statistics:
+        fusions = dict(model.fusions.items()) | dict(stand_ins)
+        streams = {name for each in fusions.values() for name in each.streams}
+        candidates = {name: _candidates(fusion) for name, fusion in fusions.items()}
+
+        def collect(batch: Batch) -> Statistics:
+            scores = model.scorer(batch.observations, streams)
+            return {name: word_errors(model, batch, scores, each).sum(0) for name, each in candidates.items()}
+
+        batches = corpus.batches([each for each in examples if each.utterance in half], model.streams)
+        modules = nn.ModuleList([model, *stand_ins.values()])
+        none = {name: torch.zeros(len(each), dtype=torch.long) for name, each in candidates.items()}
+        return runner.total("tuning on half of the dev clips", modules, batches, collect) or none
+
+    first, second = map(errors_on, cross_fitting.halves, cross_fitting.stand_ins)
+    words, rates = sum(len(example.words) for example in examples), {}
+    for name, fusion in model.fusions.items():
+        best = _candidates(fusion)[(first[name] + second[name]).argmin()]
+        fusion.scale, fusion.word_penalty = best.scale, best.word_penalty
+        rates[name] = int(first[name][second[name].argmin()] + second[name][first[name].argmin()]) / words
+    return rates
+
+
+def _candidates(fusion: Fusion) -> list[Fusion]:
+    settings = product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
+    return [Fusion(fusion.rule, fusion.scale * scale, penalty * scale) for scale, penalty in settings]

@@ -1,0 +1,85 @@
+"""The stage that sequence-trains a copy of a stream's Gaussian mixtures."""
+
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from avsr_torch.fusion import SingleStream
+from avsr_torch.recognition.decoding import Fusion
+from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
+from avsr_torch.training.data.examples import Batch
+from avsr_torch.training.gradient import Schedule, descend
+from avsr_torch.training.modules.base import recognise
+from avsr_torch.training.sequence import SentenceLoss
+from avsr_torch.training.stages.context import Context
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class SequenceStage:
+    """Moves a copy of the Gaussians of `emissions` from maximum likelihood towards telling the sentences apart.
+
+    The stream alone and adaptive fusion read the copy. The papers' rules do better on true likelihoods, and keep them.
+    See `conf/stages/sequence.yaml`.
+    """
+
+    schedule: Schedule
+    scale: float
+    batch_size: BatchSize
+    emissions: Sequence[str]
+    fewest_clips: int
+
+    def __post_init__(self) -> None:
+        batch_size_on("cpu", self.batch_size)  # a mistake shows now, and not after the mixtures' training
+
+    def fusions(self, streams: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def __call__(self, context: Context) -> Context:
+        streams = [name for name in context.model.streams if name in self.emissions]
+        if streams and len(context.train) < self.fewest_clips:
+            log.info("No sequence training of %s, which needs %d training clips", ", ".join(streams), self.fewest_clips)
+            return context
+        trained = {stream: self._train(context, stream) for stream in streams}
+        return replace(context, best_emissions={**context.best_emissions, **trained})
+
+    def _train(self, context: Context, stream: str) -> str:
+        model, corpus, runner, name = context.model, context.corpus, context.runner, f"mmi_{stream}"
+        fusion = Fusion(SingleStream(name))
+        model.add_emissions(name, deepcopy(model.scorer.emissions[stream]), stream)
+        model.add_fusion(stream, fusion)
+        examples = [each for each in context.train if stream in each.usable and model.grammar.accepts(each.words)]
+        size, load = batch_size_on(runner.accelerator, self.batch_size), partial(corpus.load, features=[stream])
+        sentences = fixed_sentence_loss(context, self.scale)
+
+        def loss(batch: Batch) -> Tensor:
+            scores, valid, lengths = model.scorer(batch.observations, [name])
+            evidence = torch.where(valid[name][..., None], scores[name], 0.0)
+            return sentences(evidence, batch.transcripts, lengths).mean()
+
+        descend(
+            runner,
+            f"{stream}: sequence training",
+            model,
+            model.scorer.emissions[name].parameters(),
+            Shuffled(examples, [each.length for each in examples], size, load),
+            loss,
+            self.schedule,
+            context.seed,
+            dev=corpus.batches(context.dev, [stream]),
+            recognise=partial(recognise, model, fusion),
+        )
+        return name
+
+
+def fixed_sentence_loss(context: Context, scale: float) -> SentenceLoss:
+    """The loss on the accelerator, with the model's transitions as they are now."""
+    words = context.model.words
+    lexicon = words.lexicon(words.log_transitions.detach().to(context.runner.accelerator))
+    return SentenceLoss(lexicon, context.model.grammar, scale)
