@@ -6,13 +6,26 @@ gives the same damage on every device.
 """
 
 from avsr_torch.augment.mpeg4 import Mpeg4
-from avsr_torch.augment.picture import Blur, CoveredMouth, DroppedFrames, Freeze, Shift
-from avsr_torch.augment.sound import Bursts, Clipping, Echo, FileNoise, WhiteNoise, room_response
+from avsr_torch.augment.picture import Blotches, Blur, CoveredMouth, DroppedFrames, Freeze, Shift
+from avsr_torch.augment.sound import (
+    Babble,
+    Bursts,
+    Clipping,
+    ColouredNoise,
+    Echo,
+    FileNoise,
+    Surround,
+    WhiteNoise,
+    room_response,
+)
 
 __all__ = [
+    "Babble",
+    "Blotches",
     "Blur",
     "Bursts",
     "Clipping",
+    "ColouredNoise",
     "CoveredMouth",
     "DroppedFrames",
     "Echo",
@@ -20,6 +33,7 @@ __all__ = [
     "Freeze",
     "Mpeg4",
     "Shift",
+    "Surround",
     "WhiteNoise",
     "room_response",
 ]

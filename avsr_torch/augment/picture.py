@@ -42,6 +42,25 @@ class Blur(nn.Module):
         return blurred
 
 
+class Blotches(nn.Module):
+    """Patches of light and shade, about `size` of the picture's height across, drawn anew for each frame."""
+
+    stream = "video"
+
+    def __init__(self, size: float, strength: float) -> None:
+        super().__init__()
+        self.size, self.strength = size, strength
+
+    def forward(self, pieces: Iterable[Frames], generator: torch.Generator) -> Iterator[Frames]:
+        for piece in pieces:
+            height, width = piece.size
+            coarse = torch.randn(
+                len(piece), 1, round(1 / self.size), round(width / height / self.size), generator=generator
+            )
+            shade = nn.functional.interpolate(self.strength * coarse, piece.size, mode="bilinear").to(torch.int16)
+            yield Frames((piece.pixels + shade).clamp_(0, 255).to(torch.uint8), piece.times)
+
+
 class CoveredMouth(nn.Module):
     """A grey rectangle, with its edges in fractions of the picture. The default hides the mouths of the GRID corpus."""
 

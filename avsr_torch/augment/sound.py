@@ -1,5 +1,6 @@
 """Damage to sound: noise, a room's echo, and clipping."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.augment.settings import checked
-from avsr_torch.data.cache import file_digest
+from avsr_torch.data.cache import content_digest, file_digest
 from avsr_torch.data.media import Clip, Recording
 from avsr_torch.errors import InputError
+from avsr_torch.features.signal import FRAME_RATE
 
 _MAX_SNR = 200  # dB, either way: far past what float32 resolves, and far from its overflow
 _EVEN_RT60 = 0.5  # seconds, at which a room's echo has as much energy as the direct sound
@@ -102,6 +104,61 @@ class Clipping(nn.Module):
         return (sound * 10 ** (self.gain / 20)).clamp(-peak, peak)
 
 
+class ColouredNoise(nn.Module):
+    """Gaussian noise at `snr` dB, with a random smooth spectrum and a level that wanders by about `wander` dB."""
+
+    stream = "audio"
+
+    def __init__(self, snr: float, wander: float) -> None:
+        super().__init__()
+        self.snr, self.wander = snr, wander
+
+    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
+        def curve(knots: int, length: int) -> Tensor:
+            points = torch.randn(1, 1, knots, generator=generator)
+            return nn.functional.interpolate(points, length, mode="linear", align_corners=True)[0, 0]
+
+        spectrum = torch.fft.rfft(torch.randn(len(sound), generator=generator))
+        octaves = (1 + torch.fft.rfftfreq(len(sound), 1 / rate) / 200).log2()
+        decibels = 5 * curve(12, len(spectrum)) - 12 * torch.rand((), generator=generator) * octaves
+        noise = torch.fft.irfft(spectrum * 10 ** (decibels / 20), len(sound))
+        noise = noise * 10 ** (self.wander * curve(2 + 6 * len(sound) // rate, len(sound)) / 20)
+        return sound + at_snr(noise, sound, self.snr)
+
+
+class Babble(nn.Module):
+    """The sound of the clips `voices` all at once, each looped from a random moment, at `snr` dB."""
+
+    stream = "audio"
+
+    def __init__(self, voices: Sequence[Clip], snr: float) -> None:
+        super().__init__()
+        self._clips, self.snr = voices, snr
+        self.voices = [content_digest(clip) for clip in voices]  # as the cache's keys describe them
+
+    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
+        noise = torch.zeros_like(sound)
+        for clip, digest in zip(self._clips, self.voices, strict=True):
+            voice = _voice(clip, digest, rate)
+            for first in torch.randint(len(voice), (2,), generator=generator):
+                noise += voice[(first + torch.arange(len(sound))) % len(voice)]
+        # The stretches that were drawn may all be digital silence, which no gain brings to an SNR.
+        return sound + at_snr(noise, sound, self.snr) if noise.any() else sound
+
+
+class Surround(nn.Module):
+    """Silence of `before` and `after` frames around the sound, for noise and echo to fill. Any picture stays put."""
+
+    stream = "audio"
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.before, self.after = before, after
+
+    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
+        return nn.functional.pad(sound, (self.before * rate // FRAME_RATE, self.after * rate // FRAME_RATE))
+
+
 def room_response(rt60: float, rate: int, generator: torch.Generator) -> Tensor:
     """An impulse response of unit energy: the direct sound, then Gaussian noise that falls by 60 dB in `rt60` seconds.
 
@@ -126,3 +183,9 @@ def _noise_recording(path: Path, digest: str, rate: int) -> Tensor:
     if not noise.any():
         raise InputError(f"{path}: the noise recording is silent")
     return noise
+
+
+@lru_cache(maxsize=64)
+def _voice(clip: Clip, digest: str, rate: int) -> Tensor:
+    sound = Recording(clip).sound(rate)
+    return sound / sound.square().mean().sqrt()

@@ -3,13 +3,14 @@ import pytest
 import torch
 
 from avsr_torch import Recognizer
+from avsr_torch.augment import Babble, ColouredNoise
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
 from avsr_torch.evaluation.experiments.testing import Tester as Clips
-from avsr_torch.training.data.copies import Babble, ColouredNoise, damaged_copies
+from avsr_torch.training.data.copies import damaged_copies
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.running.runner import Runner
 

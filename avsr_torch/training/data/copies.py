@@ -2,20 +2,15 @@
 
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from avsr_torch.augment import Blur, Bursts, Echo, WhiteNoise
-from avsr_torch.augment.sound import at_snr
-from avsr_torch.data.cache import content_digest
-from avsr_torch.data.media import Clip, Frames, Recording
-from avsr_torch.features.signal import FRAME_RATE
+from avsr_torch.augment import Babble, Blotches, Blur, Bursts, ColouredNoise, Echo, Surround, WhiteNoise
+from avsr_torch.data.media import Recording
 from avsr_torch.training.data.corpus import Corpus
 from avsr_torch.training.data.examples import Example
 
@@ -29,80 +24,6 @@ _ROOM_TONE, _DROWNED = (22, 55), -60.0  # dB of SNR
 # Frames. Levels are measured against the next second, so what comes earlier before the speech seems as loud as it.
 _PAUSE, _LONG_PAUSE, _LONG_PAUSED = (0, 25), (110, 190), 0.12
 _MOST_OF_A_CLIP = 20
-
-
-class ColouredNoise(nn.Module):
-    """Gaussian noise at `snr` dB, with a random smooth spectrum and a level that wanders by about `wander` dB."""
-
-    stream = "audio"
-
-    def __init__(self, snr: float, wander: float) -> None:
-        super().__init__()
-        self.snr, self.wander = snr, wander
-
-    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
-        def curve(knots: int, length: int) -> Tensor:
-            points = torch.randn(1, 1, knots, generator=generator)
-            return nn.functional.interpolate(points, length, mode="linear", align_corners=True)[0, 0]
-
-        spectrum = torch.fft.rfft(torch.randn(len(sound), generator=generator))
-        octaves = (1 + torch.fft.rfftfreq(len(sound), 1 / rate) / 200).log2()
-        decibels = 5 * curve(12, len(spectrum)) - 12 * torch.rand((), generator=generator) * octaves
-        noise = torch.fft.irfft(spectrum * 10 ** (decibels / 20), len(sound))
-        noise = noise * 10 ** (self.wander * curve(2 + 6 * len(sound) // rate, len(sound)) / 20)
-        return sound + at_snr(noise, sound, self.snr)
-
-
-class Babble(nn.Module):
-    """The sound of the clips `voices` all at once, each looped from a random moment, at `snr` dB."""
-
-    stream = "audio"
-
-    def __init__(self, voices: Sequence[Clip], snr: float) -> None:
-        super().__init__()
-        self._clips, self.snr = voices, snr
-        self.voices = [content_digest(clip) for clip in voices]  # as the cache's keys describe them
-
-    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
-        noise = torch.zeros_like(sound)
-        for clip, digest in zip(self._clips, self.voices, strict=True):
-            voice = _voice(clip, digest, rate)
-            for first in torch.randint(len(voice), (2,), generator=generator):
-                noise += voice[(first + torch.arange(len(sound))) % len(voice)]
-        # The stretches that were drawn may all be digital silence, which no gain brings to an SNR.
-        return sound + at_snr(noise, sound, self.snr) if noise.any() else sound
-
-
-class Blotches(nn.Module):
-    """Patches of light and shade, about `size` of the picture's height across, drawn anew for each frame."""
-
-    stream = "video"
-
-    def __init__(self, size: float, strength: float) -> None:
-        super().__init__()
-        self.size, self.strength = size, strength
-
-    def forward(self, pieces: Iterable[Frames], generator: torch.Generator) -> Iterator[Frames]:
-        for piece in pieces:
-            height, width = piece.size
-            coarse = torch.randn(
-                len(piece), 1, round(1 / self.size), round(width / height / self.size), generator=generator
-            )
-            shade = nn.functional.interpolate(self.strength * coarse, piece.size, mode="bilinear").to(torch.int16)
-            yield Frames((piece.pixels + shade).clamp_(0, 255).to(torch.uint8), piece.times)
-
-
-class Surround(nn.Module):
-    """Silence of `before` and `after` frames around the sound, for noise and echo to fill. Any picture stays put."""
-
-    stream = "audio"
-
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__()
-        self.before, self.after = before, after
-
-    def forward(self, sound: Tensor, rate: int, generator: torch.Generator) -> Tensor:
-        return nn.functional.pad(sound, (self.before * rate // FRAME_RATE, self.after * rate // FRAME_RATE))
 
 
 class AugmentedExample(NamedTuple):
@@ -180,12 +101,6 @@ def damaged_copies(examples: Sequence[Example], count: int, media: set[str], see
             damage += _sound_damage(draw, examples, _SNRS)
         copies.append((index, replace(examples[index], corruptions=tuple(damage))))
     return [copy for _, copy in sorted(copies, key=lambda pair: pair[0])]
-
-
-@lru_cache(maxsize=2 * _VOICES)
-def _voice(clip: Clip, digest: str, rate: int) -> Tensor:
-    sound = Recording(clip).sound(rate)
-    return sound / sound.square().mean().sqrt()
 
 
 def _picture_damage(draw: random.Random, height: int) -> list[nn.Module]:
