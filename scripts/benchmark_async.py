@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.recognition.decoding import Fusion

@@ -107,7 +107,7 @@ def compare(contenders, paths, rounds):
 
 
 def main():
-    from avsr_torch.data.corpora.manifest import read_manifest
+    from avsr_torch.data.corpora import read_manifest
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("manifest", type=Path)

@@ -21,7 +21,7 @@ from pathlib import Path
 import av
 import yaml
 
-from avsr_torch.data.corpora.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import Utterance, read_manifest
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 LATER_STAGES = yaml.safe_load(files("avsr_torch.conf").joinpath("stages/order.yaml").read_text())["stages"]

@@ -14,7 +14,7 @@ import torch
 from avsr_torch import Recognizer
 from avsr_torch.augment import Shift, WhiteNoise
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.fusion import ProductHMM
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.balance import with_audio_weight, word_errors

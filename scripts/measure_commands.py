@@ -19,7 +19,7 @@ from torch import Tensor
 from avsr_torch import Recognizer
 from avsr_torch.augment import Echo, FileNoise
 from avsr_torch.cli.main import main as avsr
-from avsr_torch.data.corpora.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import Utterance, read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.transcript import Transcript

@@ -15,7 +15,7 @@ import numpy as np
 from avsr_torch import Recognizer
 from avsr_torch.augment import Blur, Bursts, FileNoise, WhiteNoise
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.evaluation.experiments.testing import Tester
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.decoding import best_paths

@@ -25,7 +25,7 @@ from torch import Tensor
 
 from avsr_torch import Recognizer
 from avsr_torch.augment.sound import at_snr
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Clip, Frames, Recording, write_media
 from avsr_torch.data.media.tensors import SoundChunks
 from avsr_torch.recognition import Event

@@ -9,8 +9,8 @@ from itertools import groupby
 import numpy as np
 
 from avsr_torch import Recognizer
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corpora.grid import grid_words
-from avsr_torch.data.corpora.manifest import read_manifest
 
 
 def main() -> None:

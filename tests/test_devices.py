@@ -12,7 +12,7 @@ from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.data.synthetic import FACE
 from avsr_torch.evaluation.experiments.results import read_json

@@ -1,1 +1,1 @@
-"""Media, manifests, corruption and the feature cache."""
+"""Media, corpora, the synthetic corpus and the feature cache."""

@@ -1,5 +1,5 @@
-"""The folder reader of `avsr_torch.data.corpora`."""
+"""`read_corpus` of `avsr_torch.data.corpora`, under its released path."""
 
-from avsr_torch.data.corpora.folders import read_corpus, read_folder
+from avsr_torch.data.corpora import read_corpus
 
-__all__ = ["read_corpus", "read_folder"]
+__all__ = ["read_corpus"]

@@ -11,7 +11,7 @@ import hydra
 from omegaconf import DictConfig
 from torch import nn
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError, listing, writing
 from avsr_torch.evaluation.experiments.conditions import check_reach
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.data.media import FeatureArray, Recording
 from avsr_torch.data.media.arrays import read_array
 from avsr_torch.errors import InputError, listing

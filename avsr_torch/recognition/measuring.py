@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from avsr_torch.code_digest import code_digest
 from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.cache.code_digest import code_digest
 from avsr_torch.data.media import Clip
 from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError

@@ -15,7 +15,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from avsr_torch.data.corpora.manifest import read_text
+from avsr_torch.data.corpora.files import read_text
 from avsr_torch.errors import InputError
 from avsr_torch.recognition.components import build, describe
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.emissions import GaussianMixture, NeuralEmissions
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Frames, Recording, write_media
 from avsr_torch.recognition import measuring
 from tests.commands import DRAWN_FACE, avsr

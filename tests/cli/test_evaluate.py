@@ -2,7 +2,7 @@ import csv
 import json
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from tests.commands import avsr
 from tests.evaluation.reports import rows
 

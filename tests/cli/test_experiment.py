@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from avsr_torch import Recognizer
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, CoveredMouth, Mpeg4, WhiteNoise
 from avsr_torch.data.media import Recording
 from avsr_torch.evaluation.experiments import bench

@@ -5,7 +5,7 @@ import hydra
 import pytest
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.synthetic import write_corpus
 from avsr_torch.jobs import sweep
 from tests.commands import QUICK, avsr

@@ -10,7 +10,7 @@ import textgrid
 import torch
 import webvtt
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from tests.commands import avsr
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.data.synthetic import FACE, write_corpus
 from avsr_torch.errors import InputError

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.protocols import Fold, GivenSplits, HeldOutSpeakers, JackKnife, PerSpeaker

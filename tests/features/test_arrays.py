@@ -5,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from avsr_torch.data.cache import content_digest
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media.arrays import open_recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.arrays import ArraySource

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Frames, Recording, write_media
 
 RATE, FPS = 16000, 25

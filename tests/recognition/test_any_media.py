@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.errors import InputError
 from tests.commands import avsr
 from tests.recognition.recordings import SOUNDS, VIDEOS, Take

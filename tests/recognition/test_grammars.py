@@ -1,7 +1,7 @@
 import pytest
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.language import Grammar
 

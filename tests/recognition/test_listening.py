@@ -8,7 +8,7 @@ import torch
 from matplotlib.image import imsave
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.errors import InputError
 from avsr_torch.language import Grammar

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.audio import MFCC, SoundSource

@@ -1,6 +1,6 @@
 import shutil
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from tests.pages import run_examples
 
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Frames, Recording, write_media
 from avsr_torch.errors import InputError
 from avsr_torch.hmm import log_likelihood

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.training.balance import with_audio_weight
 from avsr_torch.training.stages.asynchrony.stage import Asynchrony

@@ -6,7 +6,7 @@ import shutil
 import torch
 from torch import nn
 
-from avsr_torch.data.corpora.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import Utterance, read_manifest
 from avsr_torch.data.media import Clip
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.data.examples import Example

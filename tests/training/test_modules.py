@@ -13,7 +13,7 @@ from pytorch_lightning.loggers import CSVLogger
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.errors import InputError
 from avsr_torch.training import EMModule, RecognizerModule, SpeechDataModule
 from avsr_torch.training.data.batches import batch_size_on, by_length, frames_that_fit

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import Utterance, read_manifest
 from avsr_torch.data.media import Clip, Recording, write_media
 from tests.commands import avsr
 

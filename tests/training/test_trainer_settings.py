@@ -7,7 +7,7 @@ import pytest
 import pytorch_lightning as pl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.jobs import configured_recipe
 from avsr_torch.training import Runner, SpeechDataModule
 from tests.commands import QUICK, avsr

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.training.running.output_lock import locked
 from tests.commands import DRAWN_FACE, QUICK, avsr

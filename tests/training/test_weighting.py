@@ -5,7 +5,7 @@ import torch
 from avsr_torch import Recognizer
 from avsr_torch.augment import Babble, ColouredNoise
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus

@@ -6,8 +6,7 @@ from typing import Any
 
 from avsr_torch.cli.commands.loading import load_recognizer
 from avsr_torch.cli.commands.writing import write_transcripts
-from avsr_torch.data.corpora.folders import MAX_TRANSCRIPT_BYTES
-from avsr_torch.data.corpora.manifest import read_text
+from avsr_torch.data.corpora.files import MAX_TRANSCRIPT_BYTES, read_text
 from avsr_torch.errors import InputError
 from avsr_torch.language.text_files import decode
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from avsr_torch.cli.commands.loading import load_recognizer
 from avsr_torch.cli.commands.writing import write_transcripts
-from avsr_torch.data.corpora.folders import list_folder
+from avsr_torch.data.corpora import CorpusFiles
 from avsr_torch.errors import InputError
 
 
@@ -17,6 +17,6 @@ def run(files: Sequence[Path], form: str, out: Path | None, **model: Any) -> int
 
 
 def _clips(path: Path) -> list[Path]:
-    if not (clips := list_folder(path)[0] if os.path.isdir(path) else [path]):  # noqa: PTH112 (it never raises)
+    if not (clips := CorpusFiles(path).clips if os.path.isdir(path) else [path]):  # noqa: PTH112 (it never raises)
         raise InputError(f"{path}: holds no clips, such as .mp4 or .wav files")
     return clips

@@ -1,28 +1,32 @@
 """The GRID audio-visual sentence corpus, in the layout of its Zenodo record."""
 
+import hashlib
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from avsr_torch.data.corpora.manifest import Utterance, read_text
+from avsr_torch.data.corpora.files import read_text
+from avsr_torch.data.corpora.utterance import Utterance
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 from avsr_torch.language.text import split_words
 
 log = logging.getLogger(__name__)
 
-_TICKS = 25_000  # a second, in alignments
+_SPLIT_ENDS = (35 / 45, 38 / 45)  # where each speaker's training and dev clips end
+_TICKS = 25_000  # of an alignment's clock, in a second
 _MAX_ALIGNMENT_BYTES = 10_000_000
 _TIME = re.compile(r"[0-9]{1,15}")
 _PAUSES = ("sil", "sp")
 _VIDEO_SUFFIXES = (".mpg", ".mkv")  # where a clip is there twice, the original comes first
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
-# The six places of a sentence. Each word is listed under the character that stands for it in a clip's name.
-_PLACES = {
+# The six slots of a sentence. Each word is listed under the character that stands for it in a clip's name.
+_SLOTS = {
     "command": {word[0]: word for word in ("bin", "lay", "place", "set")},
     "colour": {word[0]: word for word in ("blue", "green", "red", "white")},
     "preposition": {word[0]: word for word in ("at", "by", "in", "with")},
@@ -34,8 +38,8 @@ _PLACES = {
 GRID_GRAMMAR = "".join(
     [
         "#JSGF V1.0;\ngrammar grid;\n",
-        f"public <sentence> = {' '.join(f'<{place}>' for place in _PLACES)};\n",
-        *(f"<{place}> = {' | '.join(words.values())};\n" for place, words in _PLACES.items()),
+        f"public <sentence> = {' '.join(f'<{slot}>' for slot in _SLOTS)};\n",
+        *(f"<{slot}> = {' | '.join(words.values())};\n" for slot, words in _SLOTS.items()),
     ]
 )
 """The corpus's 64,000 sentences, in JSGF."""
@@ -74,6 +78,22 @@ def read_grid(root: str | Path, speakers: Iterable[int | str] | None = None) -> 
             words = [word.text for word in alignments.words(path)] or _words_of_name(path)
             utterances.append(Utterance(Clip(path), " ".join(words), speaker, str(path)))
     return utterances
+
+
+def split_grid(utterances: Iterable[Utterance]) -> dict[str, list[Utterance]]:
+    """Train, dev and test, from each speaker's clips in the order of their names' SHA-256.
+
+    No seed or choice of speakers moves a clip to another part.
+    """
+    by_speaker = defaultdict(list)
+    for each in sorted(utterances, key=lambda each: hashlib.sha256(each.clip.path.stem.encode()).digest()):
+        by_speaker[each.speaker].append(each)
+    parts: dict[str, list[Utterance]] = {"train": [], "dev": [], "test": []}
+    for own in by_speaker.values():
+        first, second = (round(end * len(own)) for end in _SPLIT_ENDS)
+        for part, taken in zip(parts.values(), (own[:first], own[first:second], own[second:]), strict=True):
+            part += taken
+    return parts
 
 
 def grid_words(utterances: Iterable[Utterance], alignments_dir: str | Path, words: Iterable[str]) -> list[Utterance]:
@@ -138,6 +158,6 @@ def _read_alignment(path: Path) -> Iterator[_Word]:
 
 def _words_of_name(path: Path) -> list[str]:
     try:
-        return [words[character] for character, words in zip(path.stem, _PLACES.values(), strict=True)]
+        return [words[character] for character, words in zip(path.stem, _SLOTS.values(), strict=True)]
     except (KeyError, ValueError):
         raise InputError(f"{path}: has no alignment, and its name spells no GRID sentence as bbaf2n does") from None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from avsr_torch.data.cache import file_digest
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora.utterance import Utterance
 
 
 def overlaps(clips: Iterable[Utterance], others: Iterable[Utterance], edge: float = 0) -> dict[Utterance, Utterance]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import nn
 
-from avsr_torch.code_digest import code_digest
-from avsr_torch.code_files import package_digest
 from avsr_torch.data.cache import content_digest, file_digest
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.cache.code_digest import code_digest
+from avsr_torch.data.cache.code_files import package_digest
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.recognition.components import describe
 

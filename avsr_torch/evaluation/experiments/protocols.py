@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from avsr_torch.data.cache import content_digest
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.data.corpora.overlaps import overlaps
 from avsr_torch.errors import InputError, listing
 from avsr_torch.language import split_words

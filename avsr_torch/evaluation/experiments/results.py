@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.metrics import error_counts, summarise
 from avsr_torch.language import split_words

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from avsr_torch.data.cache import FeatureCache
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError, listing
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion

@@ -10,8 +10,7 @@ import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
-from avsr_torch.data.corpora.folders import read_corpus
-from avsr_torch.data.corpora.manifest import Utterance, check_share
+from avsr_torch.data.corpora import Utterance, check_share, read_corpus
 from avsr_torch.errors import listing
 from avsr_torch.features.stream import Stream
 from avsr_torch.training.data import selection

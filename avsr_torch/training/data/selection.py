@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import median
 
 from avsr_torch.data.cache import content_digest
-from avsr_torch.data.corpora.manifest import Utterance, check_share
+from avsr_torch.data.corpora import Utterance, check_share
 from avsr_torch.data.corpora.overlaps import overlaps
 from avsr_torch.errors import listing
 from avsr_torch.features.signal import FRAME_RATE

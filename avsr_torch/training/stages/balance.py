@@ -7,7 +7,7 @@ from itertools import product
 import torch
 from torch import nn
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.balance import word_errors

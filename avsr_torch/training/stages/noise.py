@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream

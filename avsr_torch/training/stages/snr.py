@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.augment import WhiteNoise
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.features.audio import SoundSource
 from avsr_torch.features.audio.snr import BlindSnr
 from avsr_torch.features.stream import Stream

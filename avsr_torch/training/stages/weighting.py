@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from avsr_torch.data.corpora.manifest import Utterance
+from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import AdaptiveFusion, ProductHMM
 from avsr_torch.recognition.decoding import Fusion

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from avsr_torch import Recognizer
-from avsr_torch.data.corpora.manifest import read_manifest
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording, write_media
 from avsr_torch.features.audio.pauses import inside_pauses
 

@@ -1,4 +1,4 @@
-"""Manifests: tables of recordings and their transcripts, as spreadsheets save them."""
+"""Reads a manifest, in any of the dialects in which spreadsheets save it."""
 
 import csv
 import io
@@ -6,18 +6,19 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, product
 from pathlib import Path
 
-from avsr_torch.data.corpora.manifest_columns import ARRAY_ADVICE, Columns, is_header, tidy_names
-from avsr_torch.data.corpora.manifest_times import Times
+from avsr_torch.data.corpora.files import CorpusFiles, read_text
+from avsr_torch.data.corpora.manifest.columns import ARRAY_ADVICE, Columns, is_header, tidy_names
+from avsr_torch.data.corpora.manifest.times import Times
+from avsr_torch.data.corpora.utterance import Utterance, usable
 from avsr_torch.data.media import Clip, FeatureArray
-from avsr_torch.errors import InputError, listing
+from avsr_torch.errors import InputError
 from avsr_torch.language.text import split_words
-from avsr_torch.language.text_files import decode, read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -25,27 +26,13 @@ MAX_FILE_BYTES = 100_000_000
 MAX_LINES = 1_000_000
 MAX_COLUMNS = 1_000
 MAX_HEADER_LINE = 100
-MOST_SKIPPED = 0.1  # share of a corpus's clips
+
 
 # A cell of a TSV file that opens with a quote. It is properly quoted if it also closes with one, on the same line or
 # before any tab. Otherwise the quote is part of the text.
 _TSV_QUOTE = re.compile(r"""(?<![^\t\n]) *(?:("(?:[^"\n]|"")*+"|"(?:[^"\t]|"")*+") *(?![^\t\n])|("[^\t\n]*))""")
 
 _Row = dict[str, str]
-
-
-@dataclass(frozen=True)
-class Utterance:
-    """A clip and what is said in it. `origin` is where it is listed, such as "train.csv, line 12"."""
-
-    clip: Clip
-    text: str
-    speaker: str | None
-    origin: str
-
-    def cite(self, message: str) -> str:
-        """A message that names the clip's file, with the origin where that says more."""
-        return message if self.origin in message else f"{message} ({self.origin})"
 
 
 def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Utterance]:
@@ -58,7 +45,14 @@ def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Ut
     Args:
         skipped: gets a message for each row that lacks its file or its words. Without it, such a row is an error.
     """
-    path = Path(path)
+    return usable(_entries(Path(path)), skipped)
+
+
+def read(corpus: CorpusFiles) -> list[Utterance | InputError]:
+    return [] if corpus.is_folder else _entries(corpus.path)
+
+
+def _entries(path: Path) -> list[Utterance | InputError]:
     lines = _lines(path)
     header_index, delimiter = _find_header(lines, path)
     records = _records(lines[header_index:], header_index, delimiter, path)
@@ -73,26 +67,26 @@ def read_manifest(path: str | Path, skipped: list[str] | None = None) -> list[Ut
     folder = path.absolute().parent
     # The tables of Common Voice, which have this column, name the files in the folder "clips" beside them.
     find = cache(partial(_find_file, [folder, folder / "clips"] if "client_id" in columns.names else [folder]))
-    utterances, faults = [], []
+    entries: list[Utterance | InputError] = []
     for origin, row in rows.items():
         cells = [cell for cell in (row["path"], row["audio"], *(row[column] for column, _, _ in features)) if cell]
         files = {cell: file for cell in cells if (file := find(cell))}
         if not (row["path"] or any(row[column] for column, _, _ in features)):
-            faults.append(f"{origin}: the path is empty" + ", and so are the features" * bool(features))
+            entries.append(InputError(f"{origin}: the path is empty" + ", and so are the features" * bool(features)))
         elif not split_words(row["text"]):
-            faults.append(f"{origin}: the text of {cells[0]!r} has no words")
+            entries.append(InputError(f"{origin}: the text of {cells[0]!r} has no words"))
         elif lost := [cell for cell in cells if cell not in files]:
-            faults.append(f"{origin}: there is no file {lost[0]!r}, looking from {folder}")
+            entries.append(InputError(f"{origin}: there is no file {lost[0]!r}, looking from {folder}"))
         else:
             arrays = (FeatureArray(name, files[row[column]], rate) for column, name, rate in features if row[column])
             clip = Clip(files[cells[0]], *times.span(row, origin), files.get(row["audio"]), tuple(arrays))
-            utterances.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
+            entries.append(Utterance(clip, " ".join(row["text"].split()), row["speaker"] or None, origin))
     if columns.unused and not {"end", "duration"} & set(columns.places):
-        _refuse_uncut(utterances, columns.unused)
-    return without_faults(utterances, faults, skipped)
+        _refuse_missing_times([each for each in entries if isinstance(each, Utterance)], columns.unused)
+    return entries
 
 
-def _refuse_uncut(utterances: list[Utterance], unused: list[str]) -> None:
+def _refuse_missing_times(utterances: list[Utterance], unused: list[str]) -> None:
     """Where most rows share their file with other words, their times are in columns whose names are not known."""
     by_file = defaultdict(list)
     for each in utterances:
@@ -102,30 +96,6 @@ def _refuse_uncut(utterances: list[Utterance], unused: list[str]) -> None:
         cause = f"other rows give other words for {shared[0].clip.path.name}, and no column says where they end"
         advice = f"name the columns of times 'start' and 'end', or else remove {', '.join(map(repr, unused))}"
         raise InputError(f"{shared[0].origin}: {cause}: {advice}")
-
-
-def without_faults(utterances: list[Utterance], faults: list[str], skipped: list[str] | None) -> list[Utterance]:
-    """A corpus's good clips, if there are any, and `skipped` is there to take the messages about the others."""
-    if skipped is not None and utterances:
-        skipped += faults
-    elif faults:
-        raise _unusable(faults, len(faults) + len(utterances))
-    return utterances
-
-
-def check_share(skipped: Sequence[str], total: int) -> None:
-    """A few bad clips are to be expected, and many point to a mistake."""
-    if len(skipped) > MOST_SKIPPED * total:
-        raise _unusable(skipped, total)
-
-
-def _unusable(faults: Sequence[str], total: int) -> InputError:
-    return InputError(listing(f"{len(faults):,} of {total:,} clips can't be used", faults))
-
-
-def read_text(path: Path, kind: str, limit: int) -> str:
-    """A text file of at most `limit` bytes. `kind` says in errors what it is."""
-    return decode(read_bytes(path, kind, limit, InputError), path, kind, InputError)
 
 
 def is_manifest(path: Path) -> bool:

@@ -12,7 +12,7 @@ from avsr_torch.data.media import Recording
 from avsr_torch.data.media.arrays import open_recording
 from avsr_torch.data.media.tensors import SoundChunks, VideoChunks
 from avsr_torch.errors import InputError
-from tests.data.test_media import RATE, beep, decoded
+from tests.data.media.test_media import RATE, beep, decoded
 
 STEREO = np.random.default_rng(0).integers(-9000, 9000, (44102, 2), np.int16)
 PICTURES = np.random.default_rng(0).integers(0, 256, (30, 12, 16, 3), np.uint8)

@@ -4,6 +4,7 @@ A job lists the entries that it uses in `jobs/NAME.used`, and holds the lock `jo
 however its holder ends, so the list of a killed job protects nothing.
 """
 
+import math
 import os
 import re
 import uuid
@@ -11,17 +12,36 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-# Eviction goes down to this share of the limit. It lists the whole cache, so it must be the rarer the larger that is.
-_KEPT = 0.9
-_PATIENCE = 30  # seconds to wait for another job's eviction
+from avsr_torch.errors import InputError
+
+_DEFAULT_LIMIT_GB = 20
+# Eviction goes down to this share of the limit. It lists the whole cache, so a large cache must evict rarely.
+_LOW_WATERMARK = 0.9
+_LOCK_TIMEOUT = 30  # seconds to wait for another job's eviction
 _ENTRY = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}\.safetensors")
-# A failure to keep the books never stops a job: a read-only cache still serves, and a lost entry is computed again.
-_NO_BOOKS = (OSError, NotImplementedError)  # the second is for a file system without locks
-# Kept here for good, as a forked worker that collected its copy of a lock would free its parent's.
+# These never stop a job: a read-only cache still serves, and a lost entry is computed again.
+_BOOKKEEPING_ERRORS = (OSError, NotImplementedError)  # the second is for a file system without locks
+# Global, because a forked worker that garbage-collected its copy of a lock would release its parent's.
 _held: dict[Path, BaseFileLock] = {}
+
+
+def size_limit(gigabytes: Any = None) -> float:
+    """In bytes: the setting `cache_limit_gb`, or else `$AVSR_CACHE_LIMIT_GB`, or else the default."""
+    name = "cache_limit_gb"
+    if gigabytes is None:
+        name = "AVSR_CACHE_LIMIT_GB"
+        gigabytes = os.environ.get(name) or _DEFAULT_LIMIT_GB
+    try:
+        limit = float(str(gigabytes)) * 1e9
+    except ValueError:
+        limit = math.nan
+    if not limit > 0:
+        raise InputError(f"{name} must be a number of gigabytes above 0, or inf for no limit, got {gigabytes!r}")
+    return limit
 
 
 class SizeLimit:
@@ -35,7 +55,7 @@ class SizeLimit:
         self._list = directory / "jobs" / f"{uuid.uuid4().hex}.used"
         self._listed: set[str] = set()
         self._left = 0  # bytes, after this process last evicted
-        with suppress(*_NO_BOOKS):
+        with suppress(*_BOOKKEEPING_ERRORS):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # entries hold pictures of people
             self._list.parent.mkdir(exist_ok=True)
             lock = _lock(self._list.with_suffix(".lock"), 0)
@@ -55,13 +75,16 @@ class SizeLimit:
     def add(self, size: int) -> None:
         """Count an entry of `size` bytes that was just written, and evict if the cache is then too large."""
         record = self._directory / "jobs" / "bytes"
-        with suppress(*_NO_BOOKS), _lock(record.with_suffix(".lock"), _PATIENCE).acquire(poll_interval=0.002):
+        with (
+            suppress(*_BOOKKEEPING_ERRORS),
+            _lock(record.with_suffix(".lock"), _LOCK_TIMEOUT).acquire(poll_interval=0.002),
+        ):
             try:
                 total = int(record.read_text()) + size
             except (OSError, ValueError):
                 total = None
-            # Where running jobs alone fill the cache, it must grow by a share before another search is worth its cost.
-            if total is None or total > max(self._limit, self._left / _KEPT):
+            # If entries in use keep the cache over its limit, let it grow a little before listing it again.
+            if total is None or total > max(self._limit, self._left / _LOW_WATERMARK):
                 total = self._left = self._evict()
             record.unlink(missing_ok=True)  # it may be another user's
             record.write_text(str(total))
@@ -72,7 +95,7 @@ class SizeLimit:
         total = sum(size for _, size, _ in entries)
         in_use = _in_use(self._list.parent)
         for last_used, size, entry in entries:
-            if total <= _KEPT * self._limit:
+            if total <= _LOW_WATERMARK * self._limit:
                 break
             with suppress(OSError):
                 # A job may have taken it up since the lists were read.
@@ -109,7 +132,7 @@ def _is_running(used: Path) -> bool:
     try:
         with _lock(used.with_suffix(".lock"), 0):
             return False
-    except OSError:  # a timeout, or else there is no telling
+    except OSError:  # a timeout, or the lock can't be tested
         return True
 
 

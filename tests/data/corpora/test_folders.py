@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from avsr_torch.data.corpora.folders import read_corpus
+from avsr_torch.data.corpora import read_corpus
 from avsr_torch.errors import InputError
 
 CLUTTER = [".DS_Store", "Thumbs.db", "README.txt", "yes/._1.mp4", "__MACOSX/yes/1.mp4", ".old/1.mp4", "yes/1.AAE"]

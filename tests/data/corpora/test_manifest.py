@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from avsr_torch.data.corpora import manifest
-from avsr_torch.data.corpora.manifest import Utterance, read_manifest
+from avsr_torch.data.corpora import Utterance, read_manifest
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 
@@ -203,7 +202,7 @@ def test_a_table_past_a_limit_is_refused(folder, content, limit):
 def test_a_missing_or_oversized_manifest_is_refused(folder, monkeypatch):
     with pytest.raises(InputError, match=r"none\.csv: can't read the manifest: No such file"):
         read_manifest(folder / "none.csv")
-    monkeypatch.setattr(manifest, "MAX_FILE_BYTES", 20)
+    monkeypatch.setattr("avsr_torch.data.corpora.manifest.reader.MAX_FILE_BYTES", 20)
     with pytest.raises(InputError, match="larger than the limit of 20 bytes"):
         read(folder, CLEAN)
 

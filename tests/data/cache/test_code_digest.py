@@ -9,9 +9,8 @@ from types import ModuleType
 import pytest
 import torch
 
-from avsr_torch import code_files
-from avsr_torch.code_digest import code_digest
-from avsr_torch.data.cache import FeatureCache
+from avsr_torch.data.cache import FeatureCache, code_files
+from avsr_torch.data.cache.code_digest import code_digest
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint
 from avsr_torch.features.audio import MFCC, SoundSource
@@ -218,7 +217,7 @@ def test_a_notebook_that_uses_an_unreadable_object_is_never_served(clip, monkeyp
 
 def test_a_script_has_the_same_digest_in_every_process_until_it_is_edited(tmp_path):
     def digest(text, seed):
-        ending = "from avsr_torch.code_digest import code_digest\nprint(code_digest(Feature()))"
+        ending = "from avsr_torch.data.cache.code_digest import code_digest\nprint(code_digest(Feature()))"
         (script := tmp_path / "script.py").write_text(text + ending)
         return subprocess.check_output([sys.executable, script], env=os.environ | {"PYTHONHASHSEED": seed})
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corpora.grid import GRID_GRAMMAR, grid_words, read_grid
-from avsr_torch.data.corpora.manifest import read_manifest
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 from avsr_torch.language import Grammar

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from avsr_torch.data.media import Clip, Frames, Recording, write_media
 from avsr_torch.data.media.live import LiveRecording
 from avsr_torch.errors import InputError
-from tests.data.test_media import RATE, beep, decoded, mux, quadrants, ramp
+from tests.data.media.test_media import RATE, beep, decoded, mux, quadrants, ramp
 
 CODECS = {
     "matroska": ("libx264", "flac"),

@@ -1,6 +1,6 @@
 """Which level of a tree of folders names the words, and which the speakers.
 
-How many folders each level has shows nothing: a corpus may have two words and fifty speakers, or the reverse.
+The number of folders at a level is no evidence: a corpus may have two words and fifty speakers, or the reverse.
 """
 
 import re
@@ -14,7 +14,7 @@ from avsr_torch.language.text import split_words
 
 LAYOUT_ADVICE = "use a folder for each word or phrase, a .txt file beside each clip, or a manifest"
 
-# Only these before a number, as "channel 1" and "channel 2" may well be what is said.
+# Only these prefixes count, as "channel 1" and "channel 2" may well be what is said.
 _NUMBERED_SPEAKER = re.compile(
     r"(s|p|id|sp|spk|spkr|speaker|talker|sub|subj|subject|participant|person|user|actor)[ _-]?[0-9]+", re.IGNORECASE
 )
@@ -51,7 +51,7 @@ WORDS_ALONE = Layout(("word",))
 
 
 def find_layout(folder: Path, paths: set[Names], vocabulary: Collection[str]) -> Layout:
-    """The layout that the names settle, by numbered speakers or by words of `vocabulary`. Else an error shows both."""
+    """Infers the layout from numbered speakers or words of `vocabulary`. If in doubt, raises with both readings."""
     levels = _levels(folder, paths)
     spoken = [_spoken_share(names, vocabulary) for names in levels]
     numbered = [all(map(_NUMBERED_SPEAKER.fullmatch, names)) for names in levels]
@@ -64,7 +64,7 @@ def find_layout(folder: Path, paths: set[Names], vocabulary: Collection[str]) ->
     words_inside, words_outside = Layout((*above, "speaker", "word")), Layout((*above, "word", "speaker"))
     # Where a higher level has several names, they may be the speakers, as in ann/monday/go.
     branching = any(len(names) > 1 for names in levels[:-2])
-    # Speakers 1 and 2 may be words of the grammar, so one stray folder among the words must not turn the tree over.
+    # Speakers 1 and 2 may be words of the grammar, so one stray folder among the words must not swap the two levels.
     if not branching and max(spoken[-2:]) == 1 and min(spoken[-2:]) <= 0.5:
         return words_inside if spoken[-1] == 1 else words_outside
     if not above and numbered[-1] != numbered[-2]:
@@ -73,7 +73,7 @@ def find_layout(folder: Path, paths: set[Names], vocabulary: Collection[str]) ->
             cause = f"folders such as {min(words)!r} seem to name no words, and nothing shows what is said"
             raise InputError(f"{folder}: {cause}: {LAYOUT_ADVICE}. If they are the words, set data.layout={layout}")
         return layout
-    outer, inner = map(_some, levels[-2:])
+    outer, inner = map(_examples, levels[-2:])
     others = f"\n  The levels may have any order, as in speaker/{'any/' * len(above)}word" * branching
     raise InputError(
         f"{folder}: either of two levels of folders could name the words. Choose one with this setting:\n"
@@ -94,7 +94,7 @@ def _levels(folder: Path, paths: set[Names]) -> list[set[str]]:
         paths = {names[:-1] for names in paths} - {()}
     if not paths:
         raise InputError(f"{folder}: nothing shows what is said in its clips: {LAYOUT_ADVICE}")
-    # A folder inside one that holds clips is a further batch of the same, as is yes/day 2.
+    # A folder inside one that holds clips holds more of the same word, as yes/day 2 does.
     tops = {next(names[:n] for n in range(1, len(names) + 1) if names[:n] in paths) for names in paths}
     # A lone folder with clips and several batches may as well be a speaker's, with one clip misplaced.
     lone = len(tops) == 1 and len(paths) > 2
@@ -106,5 +106,5 @@ def _levels(folder: Path, paths: set[Names]) -> list[set[str]]:
     return [set(names) for names in zip(*tops, strict=True)]
 
 
-def _some(names: set[str]) -> str:
+def _examples(names: set[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:_SHOWN])) + ", ..." * (len(names) > _SHOWN)

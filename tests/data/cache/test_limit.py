@@ -11,8 +11,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from avsr_torch.data import cache_limit
 from avsr_torch.data.cache import FeatureCache, size_limit
+from avsr_torch.data.cache import limit as cache_limit
 from avsr_torch.data.media import Clip
 from avsr_torch.errors import InputError
 

@@ -1,4 +1,4 @@
-"""The source files that a module stands on, found by following its imports without running them."""
+"""The source files that a module depends on, found by following its imports without running them."""
 
 import dis
 import hashlib
@@ -19,7 +19,7 @@ _STANDARD = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 
 
 class Owner(Enum):
-    """Whose a module is, which decides how closely it is looked at."""
+    """Where a module comes from, which decides how much of it a digest covers."""
 
     PLATFORM = auto()  # Python and torch, which are taken as given
     AVSR_TORCH = auto()

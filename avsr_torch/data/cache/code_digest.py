@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avsr_torch.code_files import Owner, code_blocks, file_digests, imported_by, owner, source_file
+from avsr_torch.data.cache.code_files import Owner, code_blocks, file_digests, imported_by, owner, source_file
 
 _MAIN = ("__main__", "__mp_main__")  # the second is a script's name in a spawned worker
 # What torch keeps in every module, and which says nothing of what the module computes.
@@ -34,10 +34,10 @@ def code_digest(*components: Any) -> str:
     reader = _Reader()
     try:
         loaded = [reader.read(part) for component in components for part in _parts(component)]
-        is_sure = not reader.met_unreadable or all(name not in _MAIN and source_file(name) for name in reader.users)
+        is_reliable = not reader.met_unreadable or all(name not in _MAIN and source_file(name) for name in reader.users)
     except RecursionError:
-        is_sure = False
-    if not is_sure:
+        is_reliable = False
+    if not is_reliable:
         return uuid.uuid4().hex
     return hashlib.sha256(ascii([loaded, file_digests(reader.modules)]).encode()).hexdigest()
 

@@ -1,0 +1,1 @@
+"""Manifests: CSV or TSV tables of recordings and their transcripts."""
