@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from avsr_torch import Recognizer
-from avsr_torch.augment.sound import at_snr
+from avsr_torch.augment.power import at_snr
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Clip, Frames, Recording, write_media
 from avsr_torch.data.media.tensors import SoundChunks

@@ -1,24 +1,25 @@
-"""Damage to pictures and to their timing."""
+"""Corruptions of what the pictures show."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
+from avsr_torch.augment.features import OnFeatures, uniform
 from avsr_torch.augment.settings import checked
-from avsr_torch.data.frames import Frames, Planes
+from avsr_torch.data.frames import Frames
 from avsr_torch.errors import InputError
+from avsr_torch.features.network_stream import NetworkStream
+from avsr_torch.features.signal import Signal
 
 _MAX_SIGMA = 1000
 _BLOCK = 64  # output pixels of one matrix product
-_ROUNDING = 1e-6  # seconds
 _COVER = 128  # mid grey
 
 
-class Blur(nn.Module):
+class Blur(nn.Module, OnFeatures):
     """Gaussian blur, with `sigma` in pixels of the full frame. The kernel ends at 3 sigma, and edges are repeated."""
 
     stream = "video"
@@ -40,6 +41,33 @@ class Blur(nn.Module):
             frame = torch.cat([block @ frame[:, read] for read, block in down], 1)
             result.copy_(torch.cat([frame[:, :, read] @ block.T for read, block in across], 2).round_())
         return blurred
+
+    @staticmethod
+    def augment_features(values: Tensor, others: Sequence[Signal], stream: NetworkStream, sigma: float) -> Tensor:
+        """The blur's sigma is drawn from up to `sigma` times the picture's height."""
+        sigma = uniform(0.05, 1) * sigma * stream.shape[0]
+        down, across = (
+            (-0.5 * ((torch.arange(size)[:, None] - torch.arange(size)) / sigma) ** 2).clamp(min=-30).softmax(1)
+            for size in stream.shape
+        )
+        return _standardised(down @ values.unflatten(1, stream.shape) @ across.T)
+
+
+class RandomAffine(OnFeatures):
+    """Imitates an error of the mouth tracker, so it applies to features only."""
+
+    @staticmethod
+    def augment_features(values: Tensor, others: Sequence[Signal], stream: NetworkStream, extent: float) -> Tensor:
+        """Moves, scales and turns the picture by up to `extent` of its size."""
+        height, width = stream.shape
+        zoom, turn, across, down = (uniform(-extent, extent) for _ in range(4))
+        affine = [
+            [1 + zoom, turn * height / width, 2 * across],
+            [-turn * width / height, 1 + zoom, 2 * down],
+        ]
+        grid = nn.functional.affine_grid(torch.tensor([affine]), [1, 1, height, width], align_corners=False)
+        pictures = values.view(1, -1, height, width)
+        return _standardised(nn.functional.grid_sample(pictures, grid, "bicubic", "border", align_corners=False)[0])
 
 
 class Blotches(nn.Module):
@@ -81,62 +109,6 @@ class CoveredMouth(nn.Module):
             yield Frames(pixels, piece.times)
 
 
-class DroppedFrames(nn.Module):
-    """Each picture but the first is lost with probability `share`. The others keep their times."""
-
-    stream = "video"
-
-    def __init__(self, share: float = 0.5) -> None:
-        super().__init__()
-        self.share = checked("share", share, 0, 1)
-
-    def forward(self, pieces: Iterable[Frames], generator: torch.Generator) -> Iterator[Frames]:
-        for number, piece in enumerate(pieces):
-            kept = torch.rand(len(piece), generator=generator) >= self.share
-            kept[0] |= number == 0
-            if kept.any():
-                yield piece[kept.nonzero()[:, 0].tolist()]
-
-
-class Freeze(nn.Module):
-    """The picture that is showing at `start` seconds stays to the end, while the timestamps go on."""
-
-    stream = "video"
-
-    def __init__(self, start: float = 0.0) -> None:
-        super().__init__()
-        self.start = checked("start", start, 0, 86400)
-
-    def forward(self, pieces: Iterable[Frames], generator: torch.Generator) -> Iterator[Frames]:
-        shown = None
-        for piece in pieces:
-            pairs = []
-            for time, picture in piece.timed():
-                if shown is None or time <= self.start + _ROUNDING:
-                    shown = picture
-                pairs.append((time, shown))
-            yield Frames.gather(pairs)
-
-
-class Shift(nn.Module):
-    """The picture comes `seconds` after its sound, or before it if negative. What moves out of the clip is lost."""
-
-    stream = "video"
-
-    def __init__(self, seconds: float) -> None:
-        super().__init__()
-        self.seconds = checked("seconds", seconds, -10, 10)
-
-    def forward(self, pieces: Iterable[Frames], generator: torch.Generator) -> Iterator[Frames]:
-        waiting: deque[tuple[float, Tensor | Planes]] = deque()  # until the clip is known to last that long
-        for piece in pieces:
-            moved = ((time + self.seconds, picture) for time, picture in piece.timed())
-            waiting.extend((max(time, 0.0), picture) for time, picture in moved if time >= -_ROUNDING)
-            reached = float(piece.times[-1]) + _ROUNDING
-            if due := sum(time <= reached for time, _ in waiting):
-                yield Frames.gather(waiting.popleft() for _ in range(due))
-
-
 @lru_cache(maxsize=8)
 def _band_blocks(size: int, sigma: float, device: torch.device) -> list[tuple[slice, Tensor]]:
     """The blur along one axis. For each block of output pixels: the pixels that it reads, and weights [out, read]."""
@@ -150,3 +122,8 @@ def _band_blocks(size: int, sigma: float, device: torch.device) -> list[tuple[sl
         weights = torch.zeros(len(outputs), stop - first).scatter_add_(1, read - first, kernel.expand(read.shape))
         blocks.append((slice(first, stop), weights.to(device)))
     return blocks
+
+
+def _standardised(pictures: Tensor) -> Tensor:
+    """Flattened, with mean 0 and variance 1 again."""
+    return nn.functional.layer_norm(pictures.flatten(1), (pictures[0].numel(),), eps=1e-3)

@@ -2,6 +2,8 @@
 
 from avsr_torch.errors import InputError
 
+MAX_DECIBELS = 200  # either way: far past what float32 resolves, and far from its overflow
+
 
 def checked(name: str, value: float, low: float, high: float) -> float:
     if not isinstance(value, int | float) or not low <= value <= high:

@@ -1,4 +1,4 @@
-"""The corruptions of `avsr_torch.augment`."""
+"""The corruptions of `avsr_torch.augment`, under their released path."""
 
 from avsr_torch.augment import (
     Blur,

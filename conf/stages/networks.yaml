@@ -16,12 +16,12 @@ networks:
       network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
       members: 1 # networks that are trained one after another, and averaged
       augmentations:
-        echo: {_target_: avsr_torch.augment.features.Echo, probability: 0.15, seconds: [0.15, 0.8]}
-        babble: {_target_: avsr_torch.augment.features.Babble, probability: 0.25, snr: [-5, 20]}
-        noise: {_target_: avsr_torch.augment.features.Noise, probability: 0.65, snr: [-20, 20]}
-        bursts: {_target_: avsr_torch.augment.features.Bursts, probability: 0.15, snr: [-25, 5]}
-        drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
-        outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
+        echo: {_target_: avsr_torch.augment.Echo.on_features, probability: 0.15, seconds: [0.15, 0.8]}
+        babble: {_target_: avsr_torch.augment.Babble.on_features, probability: 0.25, snr: [-5, 20]}
+        noise: {_target_: avsr_torch.augment.ColouredNoise.on_features, probability: 0.65, snr: [-20, 20]}
+        bursts: {_target_: avsr_torch.augment.Bursts.on_features, probability: 0.15, snr: [-25, 5]}
+        drop: {_target_: avsr_torch.augment.TimeMask, rate: 0.5, seconds: 0.15}
+        outage: {_target_: avsr_torch.augment.TimeMask, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 100, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: {cpu: 8, cuda: 32} # clips of one step, over all ranks; or one number for every device
       tempo: 0.1 # clips are up to this much faster or slower
@@ -43,10 +43,10 @@ networks:
       network: {_target_: avsr_torch.emissions.PictureNetwork, _partial_: true}
       members: 4
       augmentations:
-        shift: {_target_: avsr_torch.augment.features.Shift, probability: 0.8, extent: 0.03}
-        blur: {_target_: avsr_torch.augment.features.Blur, probability: 0.2, sigma: 0.3}
-        drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
-        outage: {_target_: avsr_torch.augment.features.Drop, rate: 0.02, seconds: 2.0}
+        shift: {_target_: avsr_torch.augment.RandomAffine.on_features, probability: 0.8, extent: 0.03}
+        blur: {_target_: avsr_torch.augment.Blur.on_features, probability: 0.2, sigma: 0.3}
+        drop: {_target_: avsr_torch.augment.TimeMask, rate: 0.5, seconds: 0.15}
+        outage: {_target_: avsr_torch.augment.TimeMask, rate: 0.02, seconds: 2.0}
       schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 24, learning_rate: 0.003, weight_decay: 0.1}
       batch_size: {cpu: 8, cuda: 32}
       tempo: 0.1
@@ -60,7 +60,7 @@ networks:
     network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
     members: 1
     augmentations:
-      drop: {_target_: avsr_torch.augment.features.Drop, rate: 0.5, seconds: 0.15}
+      drop: {_target_: avsr_torch.augment.TimeMask, rate: 0.5, seconds: 0.15}
     schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 40, learning_rate: 0.003, weight_decay: 0.1}
     batch_size: {cpu: 8, cuda: 32}
     tempo: 0.1

@@ -9,8 +9,8 @@ from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
-from avsr_torch.evaluation.experiments.testing import Tester as Clips
-from avsr_torch.training.data.copies import damaged_copies
+from avsr_torch.evaluation.experiments.batch_recognizer import BatchRecognizer as Clips
+from avsr_torch.training.data.copies import augmented_copies
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.running.runner import Runner
 
@@ -54,7 +54,7 @@ def test_simulated_noise_has_the_snr_that_it_is_given(synthetic):
 
 def test_copies_damage_either_stream_or_neither(synthetic):
     examples = [Example(each) for each in read_manifest(synthetic.dev)]
-    copies = damaged_copies(examples, 80, {"audio", "video"}, seed=0)
+    copies = augmented_copies(examples, 80, {"audio", "video"}, seed=0)
     assert {frozenset(each.stream for each in copy.corruptions) for copy in copies} >= {
         frozenset(each) for each in ([], ["audio"], ["video"])
     }

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from avsr_torch.augment.recording import Decoded
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.media import Clip, Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.features.stream import Stream
-from avsr_torch.recognition.corrupted import Decoded
-from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.extraction import CachedSource
 from avsr_torch.recognition.observations import Observations, describe_gap
 from avsr_torch.training.data.batches import CPU_FRAMES, Batches, by_length
 from avsr_torch.training.data.examples import Batch, Example

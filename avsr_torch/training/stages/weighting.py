@@ -19,7 +19,7 @@ from avsr_torch.fusion import AdaptiveFusion, ProductHMM
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
-from avsr_torch.training.data.copies import damaged_copies
+from avsr_torch.training.data.copies import augmented_copies
 from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.gradient import Schedule, descend, seeded
 from avsr_torch.training.sequence import SentenceLoss
@@ -106,7 +106,7 @@ class Weighting:
         affordable = _MOST_SCORES / model.words.num_columns / mean(example.length for example in examples)
         count = max(min(self.copies, int(affordable), _MOST_COPIES * len(examples)), 1)
         spread = examples[:: math.ceil(len(examples) * _FEWEST_COPIES / count)]
-        copies = damaged_copies(spread, count, {model.streams[name].source.medium for name in streams}, context.seed)
+        copies = augmented_copies(spread, count, {model.streams[name].source.medium for name in streams}, context.seed)
         copies = context.corpus.extract(copies, "damaging held-out clips")
         return [copy for copy in copies if copy.usable and not copy.error]
 

@@ -9,13 +9,13 @@ from types import ModuleType
 import pytest
 import torch
 
+from avsr_torch.augment.recording import CorruptedRecording
 from avsr_torch.data.cache import FeatureCache, code_files
 from avsr_torch.data.cache.code_digest import code_digest
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint
 from avsr_torch.features.audio import MFCC, SoundSource
-from avsr_torch.recognition.corrupted import CorruptedRecording
-from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.extraction import CachedSource
 
 # Each number 101 to 108 is one place where a user may edit what the features are.
 PROJECT = {

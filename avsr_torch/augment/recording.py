@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchaudio.functional import resample
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.media import Clip, Frames, Recording
-from avsr_torch.features.dsp import resample
 
-_MOST_SHARED = 2**25  # pixels of one clip that are kept decoded: 13 s of 360 x 288 video
+_MAX_SHARED_PIXELS = 2**25  # of one clip, which are kept decoded: 13 s of 360 x 288 video
 
 
 @dataclass
 class Decoded:
-    """One clip's video, decoded once for all the corruptions of it. Empty until then, and for a long clip."""
+    """One clip's video, decoded once for all the corruptions of it. Empty until then, or if too long to keep."""
 
     pieces: list[Frames] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -38,13 +38,13 @@ class CorruptedRecording(Recording):
         sound = super().sound(self.sample_rate)
         if len(sound) == 0:
             return sound
-        for corruption, generator in self._each("audio"):
+        for corruption, generator in self._seeded("audio"):
             sound = corruption(sound, self.sample_rate, generator)
         return resample(sound, self.sample_rate, rate, 16, rolloff=0.97, resampling_method="sinc_interp_kaiser", beta=9)
 
     def frames(self) -> Iterator[Frames]:
         pieces = super().frames() if self._decoded is None else self._shared(self._decoded)
-        for corruption, generator in self._each("video"):
+        for corruption, generator in self._seeded("video"):
             pieces = corruption(pieces, generator)
         return pieces
 
@@ -57,11 +57,11 @@ class CorruptedRecording(Recording):
         pixels = 0
         for piece in super().frames():
             pixels += len(piece) * math.prod(piece.size)
-            kept = [*kept, piece] if pixels <= _MOST_SHARED else []
+            kept = [*kept, piece] if pixels <= _MAX_SHARED_PIXELS else []
             yield piece
         decoded.pieces, decoded.warnings = kept, list(self._video.warnings)
 
-    def _each(self, medium: str) -> Iterator[tuple[Any, torch.Generator]]:
+    def _seeded(self, medium: str) -> Iterator[tuple[Any, torch.Generator]]:
         for index, corruption in enumerate(of_medium(self._corruptions, medium)):
             digest = hashlib.sha256(f"{self._seed} {medium} {index} {content_digest(self.clip)}".encode()).digest()
             yield corruption, torch.Generator().manual_seed(int.from_bytes(digest[:7]))
