@@ -150,7 +150,7 @@ def _coloured_log_powers(like: Tensor, stream: NetworkStream) -> Tensor:
     tilt = torch.linspace(0, uniform(-40, 10), bands)
     ripple = _random_surface(1, bands, 1, 6) * uniform(0, 6)
     wander = _random_surface(frames, bands, 2 + int(frames * uniform(0, 0.12)), 4) * max(uniform(-6, 6), 0)
-    return _looped(_white_noise(stream.source), frames) + (tilt + ripple + wander) * DECIBEL
+    return _looped(_white_noise(stream), frames) + (tilt + ripple + wander) * DECIBEL
 
 
 def _looped(frames: Tensor, count: int) -> Tensor:
@@ -165,10 +165,11 @@ def _random_surface(rows: int, columns: int, row_knots: int, column_knots: int) 
 
 
 @lru_cache(maxsize=1)
-def _white_noise(source: Any) -> Tensor:
+def _white_noise(stream: NetworkStream) -> Tensor:
     """The features of white noise, so that each band varies from frame to frame as much as it really does."""
+    source: Any = stream.source  # a `SoundSource`
     sound = torch.randn(_NOISE_SECONDS * source.rate, generator=torch.Generator().manual_seed(0))
-    return torch.cat([measure(sound) for measure in source.measures.values()], 1)
+    return source.extract(sound)
 
 
 @lru_cache(maxsize=4)

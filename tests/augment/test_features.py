@@ -2,12 +2,11 @@ import math
 
 import pytest
 import torch
-from torch import nn
 
 from avsr_torch.augment import Babble, Blur, Bursts, ColouredNoise, Echo, RandomAffine, TimeMask
 from avsr_torch.errors import InputError
 from avsr_torch.features.audio import LogMel, SoundSource
-from avsr_torch.features.lips import Pixels
+from avsr_torch.features.lips import FixedFace, LipSource, MouthTracker, Pixels
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.features.signal import Signal, clock
 
@@ -15,9 +14,8 @@ SOUND = NetworkStream(SoundSource({"log_mel": LogMel()}), (3, 1), stack=True)
 
 
 def picture_stream():
-    source = nn.Module()
-    source.measures, source.dims = {"pixels": Pixels(8, 12)}, {"pixels": 96}
-    return NetworkStream(source, (3, 1))
+    face = FixedFace(eyes=((0.4, 0.35), (0.6, 0.35)), nose=(0.5, 0.5), mouth=(0.5, 0.65))
+    return NetworkStream(LipSource(MouthTracker(face), {"pixels": Pixels(8, 12)}), (3, 1))
 
 
 def signal(values):

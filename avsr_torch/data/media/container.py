@@ -28,8 +28,8 @@ _DECODER_OPTIONS = {"max_pixels": str(MAX_PICTURE_PIXELS)}  # a small file can u
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if hasattr(InputContainer, "metadata_errors") else {}
 
 _SMALL_PICTURE = 640 * 360  # pixels, up to which handing frames to threads costs more than it saves
-_SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need a run-up
-_RESTART, _LEAP = 0.5, 10.0  # seconds backwards and forwards beyond which a timestamp may start a new clock
+_SEEK_MARGIN = 1.0  # seconds decoded before a clip's start, for codecs that need pre-roll
+_RESTART, _LEAP = 0.5, 10.0  # seconds: a longer jump backwards or forwards may be a reset of the timestamps
 _LENGTH_TOLERANCE = 0.25  # seconds by which a whole file may fall short of its header
 _UNKNOWN_WAV_SIZE = 0x7FFF0000  # bytes: the least that FFmpeg, SoX, arecord and GStreamer write for "to the end"
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from avsr_torch.data.frames import Frames
 from avsr_torch.data.media.container import Tracks, open_media
-from avsr_torch.data.media.pictures import PictureLine
+from avsr_torch.data.media.pictures import VideoTimeline
 from avsr_torch.data.media.recording import Clip
-from avsr_torch.data.media.sound import SoundLine
+from avsr_torch.data.media.sound import AudioTimeline
 from avsr_torch.errors import InputError
 
-# By default FFmpeg studies seconds of a stream before it hands on any.
+# By default FFmpeg probes seconds of a stream before it yields a frame.
 _SHORT_PROBE = {"analyzeduration": "500000", "max_probe_packets": "4"}
 
 
@@ -52,9 +52,9 @@ class LiveRecording:
         """Like `Recording.pieces`, with each picture and each packet of sound as soon as it has arrived."""
         tracks, decoded = self._tracks, False
         wanted = [index for index, on in ((tracks.audio, rate), (tracks.video, video)) if on and index is not None]
-        sound, pictures = SoundLine(tracks.path, rate or 1, 0), PictureLine(tracks)
+        sound, pictures = AudioTimeline(tracks.path, rate or 1, 0), VideoTimeline(tracks)
         if tracks.video is not None and (codec := self._media.streams[tracks.video].codec_context):
-            # Each thread that works on a frame of its own would hold one back.
+            # Frame threading would add a frame of latency for each thread.
             codec.thread_count = 1
         for time, frame in tracks.frames(self._media, wanted):
             decoded = True

@@ -16,8 +16,8 @@ from avsr_torch.errors import InputError
 _ROUNDING = 1e-6  # seconds
 
 
-class PictureLine:
-    """Gives the frames from `start` to `end` seconds rising times, counted from `start`."""
+class VideoTimeline:
+    """Selects the frames from `start` to `end` seconds, and gives them increasing times, counted from `start`."""
 
     def __init__(self, tracks: Tracks, start: float = 0.0, end: float = math.inf) -> None:
         self._tracks, self._start, self._end = tracks, start, end

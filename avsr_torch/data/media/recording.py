@@ -14,8 +14,8 @@ from torch import Tensor
 
 from avsr_torch.data.frames import Frames, Planes, piece_length, regroup
 from avsr_torch.data.media.container import MediaFile
-from avsr_torch.data.media.pictures import PictureLine
-from avsr_torch.data.media.sound import SoundLine
+from avsr_torch.data.media.pictures import VideoTimeline
+from avsr_torch.data.media.sound import AudioTimeline
 from avsr_torch.errors import InputError
 
 _SOUND_PIECE = 1.0  # seconds
@@ -107,18 +107,18 @@ class Recording:
     def _sound_pieces(self, rate: int) -> Iterator[Tensor]:
         if self._audio.audio is None:
             raise InputError(f"{self._audio.path}: has no sound")
-        line = SoundLine(self._audio.path, rate, _SOUND_PIECE, self._start, self._end)
+        timeline = AudioTimeline(self._audio.path, rate, _SOUND_PIECE, self._start, self._end)
         for time, frame in self._audio.decode(self._audio.audio, self._start):
-            if line.is_over(time):
+            if timeline.is_over(time):
                 break
-            yield from line.add(time, frame)
-        yield from line.finish()
+            yield from timeline.add(time, frame)
+        yield from timeline.finish()
 
     def _pictures(self, stream: int) -> Iterator[tuple[float, Tensor | Planes]]:
-        line = PictureLine(self._video, self._start, self._end)
+        timeline = VideoTimeline(self._video, self._start, self._end)
         for time, frame in self._video.decode(stream, self._start):
-            yield from line.add(time, frame)
-            if line.is_over:
+            yield from timeline.add(time, frame)
+            if timeline.is_over:
                 break
 
 

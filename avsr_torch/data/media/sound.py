@@ -1,4 +1,4 @@
-"""From decoded audio frames to mono samples on a recording's clock. How the sound is cut up changes no sample."""
+"""From decoded audio frames to mono samples on a recording's clock. The samples do not depend on the chunking."""
 
 import math
 from collections.abc import Iterator
@@ -15,20 +15,20 @@ MAX_GAP = 3600  # seconds
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000  # Hz
 
 _LOUDEST = 2.0**32  # times full scale: integers that were saved as floats pass, and no power overflows
-_JITTER = 0.04  # seconds: a timestamp further than this from where the sound has got to is a real gap or overlap
+_JITTER = 0.04  # seconds: a timestamp further than this from the end of the last frame marks a real gap or overlap
 _OPPOSED, _INVERTED = 3.0, 9.0  # the energy of left - right over that of left + right; 1 for unrelated channels
 
 
-class Mono:
+class MonoResampler:
     """Resamples consecutive frames of one format to `rate`, and mixes their channels. `name` is for errors."""
 
     def __init__(self, name: object, rate: int) -> None:
         self._name, self._resampler = name, av.AudioResampler("flt", rate=rate)
         self._parts: list[np.ndarray] = []
-        self._energies, self._half_life, self._until_fading = np.zeros(2), max(rate // 2, 1), 0
+        self._energies, self._half_life, self._until_decay = np.zeros(2), max(rate // 2, 1), 0
 
     def add(self, frame: av.AudioFrame | None) -> None:
-        """None ends the sound, and frees the last few samples."""
+        """None ends the sound, and flushes the last few samples."""
         self._parts += [part.to_ndarray().reshape(part.samples, -1) for part in self._resampler.resample(frame)]
 
     def take(self) -> Tensor:
@@ -43,20 +43,20 @@ class Mono:
         return torch.from_numpy((sum(channels) + self._cancelled(*channels[:2])) / len(channels))
 
     def _cancelled(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """What a sum loses where one channel is wired the wrong way round, judging by the last second or so."""
+        """What the channels' sum loses if one has inverted polarity, estimated over about the last second."""
         difference = left - right
         energies = np.square([left + right, difference], dtype=np.float64)
-        for part in np.split(energies, range(self._until_fading, len(left), self._half_life), 1):
+        for part in np.split(energies, range(self._until_decay, len(left), self._half_life), 1):
             if part.size:
                 part[:, 0] += self._energies
-                self._until_fading = (self._until_fading - part.shape[1]) % self._half_life
-                self._energies = part.cumsum(1, out=part)[:, -1] * (1 if self._until_fading else 0.5)
+                self._until_decay = (self._until_decay - part.shape[1]) % self._half_life
+                self._energies = part.cumsum(1, out=part)[:, -1] * (1 if self._until_decay else 0.5)
         alike, opposed = energies
         share = (opposed - _OPPOSED * alike) / ((_INVERTED - _OPPOSED) * alike + 1e-30)
         return difference * share.clip(0, 1).astype(np.float32)
 
 
-class SoundLine:
+class AudioTimeline:
     """Joins frames into unbroken sound from `start` to `end` seconds, in pieces of `piece` seconds or a frame more.
 
     Gaps are filled with silence. Of two frames that overlap, the first is kept.
@@ -65,29 +65,29 @@ class SoundLine:
     def __init__(self, path: Path, rate: int, piece: float, start: float = 0.0, end: float = math.inf) -> None:
         self._path, self._rate, self._piece, self._start, self._end = path, rate, piece, start, end
         self._length = round(min((end - start) * rate, 2**60))
-        self._mono: Mono | None = None
+        self._mono: MonoResampler | None = None
         self._format: tuple[str, str, int] | None = None
-        self._heard = self._taken = 0.0  # seconds: where the frames have got to, and had at the last piece
-        self._position = self._given = 0  # samples: where the next ones belong, and how many were handed on
+        self._time = self._piece_start = 0.0  # seconds: the end of the last frame, and the start of this piece
+        self._position = self._emitted = 0  # samples: where the next ones belong, and how many were yielded
 
     def is_over(self, time: float | None) -> bool:
-        return (self._heard if time is None else time) > self._end + _JITTER
+        return (self._time if time is None else time) > self._end + _JITTER
 
     def add(self, time: float | None, frame: av.AudioFrame) -> Iterator[Tensor]:
-        time = self._heard if time is None else time
+        time = self._time if time is None else time
         form = frame.format.name, frame.layout.name, frame.sample_rate
-        if self._mono is None or form != self._format or abs(time - self._heard) > _JITTER:
+        if self._mono is None or form != self._format or abs(time - self._time) > _JITTER:
             if not LOWEST_RATE <= frame.sample_rate <= HIGHEST_RATE:
                 limits = f"the limits of {LOWEST_RATE:,} and {HIGHEST_RATE:,} Hz"
                 raise InputError(f"{self._path}: its sample rate of {frame.sample_rate:,} Hz is outside {limits}")
             yield from self.finish()
-            self._mono, self._format = Mono(self._path, self._rate), form
-            self._heard = self._taken = time
+            self._mono, self._format = MonoResampler(self._path, self._rate), form
+            self._time = self._piece_start = time
             self._position = round((time - self._start) * self._rate)
         self._mono.add(frame)
-        self._heard += frame.samples / frame.sample_rate
-        if self._heard - self._taken >= self._piece:
-            self._taken = self._heard
+        self._time += frame.samples / frame.sample_rate
+        if self._time - self._piece_start >= self._piece:
+            self._piece_start = self._time
             yield from self._placed(self._mono.take())
 
     def finish(self) -> Iterator[Tensor]:
@@ -98,11 +98,11 @@ class SoundLine:
 
     def _placed(self, samples: Tensor) -> Iterator[Tensor]:
         first, self._position = self._position, self._position + len(samples)
-        if first - self._given > MAX_GAP * self._rate:
+        if first - self._emitted > MAX_GAP * self._rate:
             raise InputError(f"{self._path}: its timestamps leave a gap in the sound, above the limit of {MAX_GAP} s")
-        while (gap := min(first - self._given, self._length - self._given, self._rate)) > 0:
-            self._given += gap
+        while (gap := min(first - self._emitted, self._length - self._emitted, self._rate)) > 0:
+            self._emitted += gap
             yield samples.new_zeros(gap)
-        if first < self._length and len(kept := samples[self._given - first :][: self._length - self._given]):
-            self._given += len(kept)
+        if first < self._length and len(kept := samples[self._emitted - first :][: self._length - self._emitted]):
+            self._emitted += len(kept)
             yield kept

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from avsr_torch.data.frames import Frames, check_picture_size, piece_length
 from avsr_torch.data.media.recording import Clip, Recording
-from avsr_torch.data.media.sound import HIGHEST_RATE, LOWEST_RATE, Mono
+from avsr_torch.data.media.sound import HIGHEST_RATE, LOWEST_RATE, MonoResampler
 from avsr_torch.errors import InputError
 
 Values = Tensor | np.ndarray | Sequence[Any]
@@ -31,7 +31,7 @@ class SoundChunks:
 
     def __init__(self, sample_rate: float | None, rate: int) -> None:
         self.sample_rate = round(_rate("sound", "sample_rate", sample_rate, LOWEST_RATE, HIGHEST_RATE))
-        self._mono = Mono("the array", rate)
+        self._mono = MonoResampler("the array", rate)
         self._form: tuple[int, str] | None = None
 
     def add(self, chunk: Values) -> Tensor:

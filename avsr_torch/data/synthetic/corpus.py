@@ -53,7 +53,7 @@ def write_corpus(
 
 def _write_split(directory: Path, split: str, count: int, seed: int) -> Path:
     rng = random.Random(f"{seed} {split}")
-    slots = [_dealt(words, rng) for words in (_VERBS, _FOODS, (*_TIMES, ""))]
+    slots = [_shuffled_cycle(words, rng) for words in (_VERBS, _FOODS, (*_TIMES, ""))]
     (directory / split).mkdir(exist_ok=True)
     rows = ["path,text,speaker"]
     for number, drawn in enumerate(islice(zip(*slots, strict=True), count)):
@@ -64,7 +64,7 @@ def _write_split(directory: Path, split: str, count: int, seed: int) -> Path:
     return manifest
 
 
-def _dealt(words: Sequence[str], rng: random.Random) -> Iterator[str]:
+def _shuffled_cycle(words: Sequence[str], rng: random.Random) -> Iterator[str]:
     """The words in one shuffled round after another, so that each is used equally often."""
     while True:
         yield from rng.sample(words, len(words))
