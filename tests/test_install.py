@@ -7,33 +7,22 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import torch
 
 from avsr_torch.errors import explaining_imports
-from avsr_torch.features.audio import MFCC, PLP
-from avsr_torch.features.dsp import resample
 from scripts.lowest_versions import lowest_versions
 
 AVSR = "from avsr_torch.cli.main import main; raise SystemExit(main())"
 
 # PyPI's torchaudio beside a CPU build of torch.
 WITHOUT_CUDA_LIBRARIES = """
-import sys, torch
+import torch
 
 def refuse(path):
     raise OSError(f"Could not load this library: {path}")
 
 torch.ops.load_library = refuse
-from tests.test_install import measurements
-import torchaudio
-assert not torchaudio._extension._IS_TORCHAUDIO_EXT_AVAILABLE
-torch.save(measurements(), sys.argv[1])
+from avsr_torch import Recognizer
 """
-
-
-def measurements():
-    sound = torch.randn(8000, generator=torch.Generator().manual_seed(0))
-    return MFCC()(sound), PLP(rasta=True)(sound), resample(sound, 8000, 16000)
 
 
 def python(code, *arguments, broken=None):
@@ -43,10 +32,10 @@ def python(code, *arguments, broken=None):
     return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
 
 
-def test_features_are_the_same_where_torchaudios_compiled_part_cannot_load(tmp_path):
-    result = python(WITHOUT_CUDA_LIBRARIES, tmp_path / "found.pt")
-    assert result.returncode == 0, result.stderr
-    torch.testing.assert_close(torch.load(tmp_path / "found.pt"), measurements())
+def test_a_torchaudio_of_another_build_is_explained_in_one_line():
+    last = python(WITHOUT_CUDA_LIBRARIES).stderr.splitlines()[-1]
+    assert "InstallError: torchaudio can't be loaded (Could not load this library" in last
+    assert "--index-url https://download.pytorch.org/whl/cpu" in last
 
 
 @pytest.mark.parametrize(

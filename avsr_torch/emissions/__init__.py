@@ -4,5 +4,14 @@ from avsr_torch.emissions.categorical import Categorical
 from avsr_torch.emissions.gaussian import GaussianMixture
 from avsr_torch.emissions.neural import NeuralEmissions
 from avsr_torch.emissions.neural_networks import Ensemble, PictureNetwork, TemporalNetwork
+from avsr_torch.hmm import Emissions
 
-__all__ = ["Categorical", "Ensemble", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"]
+__all__ = [
+    "Categorical",
+    "Emissions",
+    "Ensemble",
+    "GaussianMixture",
+    "NeuralEmissions",
+    "PictureNetwork",
+    "TemporalNetwork",
+]

@@ -1,17 +1,15 @@
-"""From features that were computed elsewhere to timed measurements."""
+"""The source of features that were computed elsewhere."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from avsr_torch.data.media.arrays import read_array
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import FRAME_RATE, Signal, clock
+from avsr_torch.features.signal import Signal
 
-_SLOWEST = 10  # frames a second; interpolation takes a wider gap between two frames for missing data
 _LARGEST = 1e18  # its square is still a float32
 
 
@@ -45,19 +43,5 @@ class ArraySource(nn.Module):
         values = torch.from_numpy(np.array(stored[first : None if clip.end is None else round(clip.end * rate)], "f8"))
         if (values.abs() > _LARGEST).any():
             raise InputError(f"{array.path}: has values that are infinite or above {_LARGEST:g}; NaN marks a gap")
-        if rate < _SLOWEST:
-            repeats = math.ceil(_SLOWEST / rate)
-            values, rate = values.repeat_interleave(repeats, 0), rate * repeats
-        times = (torch.arange(len(values), dtype=torch.float64) + 0.5) / rate
-        valid = ~values.isnan().any(1)
-        signal = Signal(torch.where(valid[:, None], values, 0.0), times, valid)
-        values, times, valid = _averaged(*signal) if rate > FRAME_RATE and len(values) else signal
+        values, times, valid = Signal.at_rate(values, rate, ~values.isnan().any(1))
         return Signal(values.float(), times, valid)
-
-
-def _averaged(values: Tensor, times: Tensor, valid: Tensor) -> Signal:
-    """The mean of the valid frames within each frame of the common clock. Interpolation would skip most of them."""
-    frame = (times * FRAME_RATE).long()
-    counts = torch.bincount(frame, valid.double())
-    sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, frame, values)
-    return Signal(sums / counts.clamp(min=1)[:, None], clock(len(counts), values.device), counts > 0)

@@ -1,11 +1,12 @@
-"""A stream for a network: measurements as they are, in steps that are longer than a frame of the common clock."""
+"""A stream for a network: raw features as they are, in steps that are longer than a frame of the common clock."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import nn
 
+from avsr_torch.features.checks import check_source
 from avsr_torch.features.projections import Standardise
+from avsr_torch.features.protocols import PictureSource, Source
 from avsr_torch.features.signal import FRAME_RATE, Signal, clock, interpolate, remove_sliding_mean
 
 
@@ -13,24 +14,26 @@ class NetworkStream(nn.Module):
     """Removes a sliding mean, and samples the rest once a step. `shape` is that of one step's features.
 
     Args:
-        source: makes the measurements. If its only measure has a `height` and a `width`, a step is that picture.
+        source: extracts the raw features. If its frames are pictures, a step is one picture.
         mean_window: seconds before and after each frame over which the mean is removed, or None.
         stride: frames of the common clock to a step.
         stack: keep all of a step's frames, as `[stride, D]`, in place of the one in its middle.
     """
 
-    def __init__(self, source: Any, mean_window: Sequence[float] | None, stride: int = 4, stack: bool = False) -> None:
+    def __init__(
+        self, source: Source, mean_window: Sequence[float] | None, stride: int = 4, stack: bool = False
+    ) -> None:
         super().__init__()
+        check_source(source)
         if stride < 1:
             raise ValueError(f"expected a stride of 1 or more, got {stride}")
         self.source, self.stride, self.stack = source, stride, stack
         self.mean_window = None if mean_window is None else tuple(mean_window)
         self._samples, size = stride if stack else 1, sum(source.dims.values())
-        measures = list(getattr(source, "measures", {}).values())
-        picture = not stack and len(measures) == 1 and hasattr(measures[0], "height")
-        self.shape = (measures[0].height, measures[0].width) if picture else (self._samples, size)
+        picture = source.picture if isinstance(source, PictureSource) and not stack else None
+        self.shape = picture or (self._samples, size)
         self.dim = self._samples * size
-        self.standardise = Standardise(self.dim)  # learned only for measurements whose units are unknown
+        self.standardise = Standardise(self.dim)  # learned only for features whose units are unknown
 
     def forward(self, signal: Signal) -> Signal:
         """Features `[T, dim]` on the common clock: each step's, repeated. They are 0 on invalid frames."""

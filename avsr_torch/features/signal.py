@@ -1,8 +1,9 @@
-"""Timed measurements, and the operations in time that bring them to the common clock.
+"""Timed features, and the operations in time that bring them to the common clock.
 
 Each operation reads only valid frames, and looks a bounded time ahead.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ from torch import Tensor
 FRAME_RATE = 100
 """Frames a second of the common clock. Frame `t` covers `t / FRAME_RATE` to `(t + 1) / FRAME_RATE` seconds."""
 
-_REACH = 0.15  # seconds; a frame further than this from every measurement has none
+_REACH = 0.15  # seconds; a frame further than this from all of a signal's frames is invalid
+_SLOWEST = 10  # frames a second; interpolation takes a wider gap between two frames for missing data
 
 
 class Signal(NamedTuple):
-    """One clip's measurements at their own rate. A stream that the clip lacks has no frames."""
+    """One clip's features at their own frame rate. A stream that the clip lacks has no frames."""
 
     values: Tensor  # [T, D]
     times: Tensor  # [T] float64, seconds, rising
@@ -25,6 +27,23 @@ class Signal(NamedTuple):
     @classmethod
     def empty(cls, dim: int) -> "Signal":
         return cls(torch.zeros(0, dim), torch.zeros(0, dtype=torch.float64), torch.zeros(0, dtype=torch.bool))
+
+    @classmethod
+    def at_rate(cls, values: Tensor, rate: float, valid: Tensor | None = None, start: float = 0.0) -> "Signal":
+        """Evenly spaced frames: frame `t` covers `start + t / rate` to `start + (t + 1) / rate` seconds.
+
+        Frames that are faster than the common clock are averaged over each of its frames, and very slow ones repeated.
+
+        >>> Signal.at_rate(torch.zeros(3, 1), 50).times
+        tensor([0.0100, 0.0300, 0.0500], dtype=torch.float64)
+        """
+        valid = values.new_ones(len(values), dtype=torch.bool) if valid is None else valid
+        if rate < _SLOWEST:
+            repeats = math.ceil(_SLOWEST / rate)
+            values, valid, rate = values.repeat_interleave(repeats, 0), valid.repeat_interleave(repeats), rate * repeats
+        times = (torch.arange(len(values), dtype=torch.float64, device=values.device) + 0.5) / rate + start
+        signal = cls(torch.where(valid.view(-1, *[1] * (values.ndim - 1)), values, 0.0), times, valid)
+        return _averaged(*signal) if rate > FRAME_RATE and len(values) and values.ndim == 2 else signal
 
     @classmethod
     def cat(cls, pieces: Sequence["Signal"], dim: int) -> "Signal":
@@ -100,6 +119,14 @@ def with_deltas(window: Tensor) -> Tensor:
     middle = window.shape[1] // 2
     offsets = torch.arange(-middle, middle + 1, dtype=window.dtype, device=window.device)
     return torch.cat([window[:, middle], (window * (offsets / offsets.square().sum())[:, None]).sum(1)], 1)
+
+
+def _averaged(values: Tensor, times: Tensor, valid: Tensor) -> Signal:
+    """The mean of the valid frames within each frame of the common clock. Interpolation would skip most of them."""
+    frame = (times * FRAME_RATE).long().clamp(min=0)
+    counts = torch.bincount(frame, valid.double()).to(values.dtype)
+    sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, frame, values)
+    return Signal(sums / counts.clamp(min=1)[:, None], clock(len(counts), values.device), counts > 0)
 
 
 def _within_run(valid: Tensor, anchors: Tensor, wanted: Sequence[Tensor]) -> list[Tensor]:

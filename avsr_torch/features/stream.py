@@ -1,37 +1,34 @@
-"""A stream: from a source's measurements to standardised features on the common clock."""
+"""A stream: from a source's raw features to standardised features on the common clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from avsr_torch.features.checks import check_source
 from avsr_torch.features.projections import LDA, PCA, Standardise
+from avsr_torch.features.protocols import Source
 from avsr_torch.features.signal import Signal, clock, interpolate, neighbours, remove_sliding_mean, with_deltas
-
-if TYPE_CHECKING:
-    from avsr_torch.features.arrays import ArraySource
-    from avsr_torch.features.audio.source import SoundSource
-    from avsr_torch.features.lips.source import LipSource
 
 
 class Stream(nn.Module):
     """The steps, in order: sliding mean, PCA, cubic interpolation, deltas or LDA, standardisation.
 
     Args:
-        source: makes the measurements, and learns nothing from the training set.
+        source: extracts the raw features, and learns nothing from the training set.
         mean_window: seconds before and after each frame over which a mean is removed, or None.
-        components: how many principal components to keep of each of the source's measures. Others are kept whole.
+        components: how many principal components to keep of each of the source's `dims`. Others are kept whole.
         context: how many frames the deltas or the LDA read, centred on each frame.
         step: the distance between those frames, in frames of the common clock.
-        hold: repeat the nearest measurement instead of interpolating, which repeats the scores too.
+        hold: repeat the nearest frame instead of interpolating, which repeats the scores too.
         discriminants: the number of features that LDA makes of the stacked frames. None appends deltas instead.
-        deltas_only: how many of the first measurements give their deltas but not themselves, as suits an energy.
+        deltas_only: how many of the first raw features give their deltas but not themselves, as suits an energy.
     """
 
     def __init__(
         self,
-        source: "SoundSource | LipSource | ArraySource",
+        source: Source,
         mean_window: Sequence[float] | None = None,
         components: Mapping[str, int] | None = None,
         context: int = 5,
@@ -41,6 +38,7 @@ class Stream(nn.Module):
         deltas_only: int = 0,
     ) -> None:
         super().__init__()
+        check_source(source)
         if context < 3 or context % 2 == 0 or step < 1:
             raise ValueError(f"expected an odd context of 3 or more and a step of 1 or more, got {context} and {step}")
         self.source, self.context, self.step, self.discriminants = source, context, step, discriminants
@@ -49,7 +47,7 @@ class Stream(nn.Module):
         self.components = {name: count for name, count in (components or {}).items() if name in source.dims}
         pca = {name: PCA(source.dims[name], count) for name, count in self.components.items()}
         self.pca = cast(Mapping[str, PCA], nn.ModuleDict(pca))
-        reduced = sum((source.dims | self.components).values())
+        reduced = sum({**source.dims, **self.components}.values())
         if not 0 <= deltas_only <= reduced:
             raise ValueError(f"expected deltas_only from 0 to {reduced}, got {deltas_only}")
         self.lda = None if discriminants is None else LDA(reduced * context, discriminants)
@@ -64,7 +62,7 @@ class Stream(nn.Module):
         return Signal(torch.where(valid[:, None], self.standardise(values), 0.0), times, valid)
 
     def centred(self, signal: Signal) -> dict[str, Tensor]:
-        """Each measure, as its PCA sees it."""
+        """Each group of raw features, as its PCA sees it."""
         values = self._centre(signal).values
         return dict(zip(self.source.dims, values.split(list(self.source.dims.values()), 1), strict=True))
 

@@ -1,15 +1,11 @@
-"""Rules that combine any number of named streams.
-
-A score rule is an `nn.Module` that maps `{name: scores [B, T, P]}`, and optionally `{name: valid [B, T]}`, to one
-tensor of scores `[B, T, P]`. Its attribute `streams` names the streams that it reads. A frame that is not valid gives
-no evidence, whatever its scores hold, and neither does a stream that is absent.
-"""
+"""Rules that combine any number of named streams. `FusionRule` says what one of your own must have."""
 
 from avsr_torch.fusion.adaptive import AdaptiveFusion, StreamGate
 from avsr_torch.fusion.concatenation import ConcatenatedStream, Concatenation
 from avsr_torch.fusion.posterior import MaxStreamPosterior
 from avsr_torch.fusion.product import SingleStream, WeightedProduct
 from avsr_torch.fusion.product_hmm import ProductHMM
+from avsr_torch.fusion.protocols import FusionRule, Weighting
 from avsr_torch.fusion.weighting import FrameWeightedProduct, SnrWeighting
 
 __all__ = [
@@ -17,10 +13,12 @@ __all__ = [
     "ConcatenatedStream",
     "Concatenation",
     "FrameWeightedProduct",
+    "FusionRule",
     "MaxStreamPosterior",
     "ProductHMM",
     "SingleStream",
     "SnrWeighting",
     "StreamGate",
     "WeightedProduct",
+    "Weighting",
 ]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from avsr_torch.fusion.evidence import evidence
 from avsr_torch.fusion.product_hmm_arcs import ANCHOR, product_arcs, weight_pool
+from avsr_torch.fusion.protocols import Weighting
 from avsr_torch.fusion.weighting import frame_weights, inputs_of, powered
 from avsr_torch.hmm import Graph
 from avsr_torch.hmm.tracking import Watch, is_tracked
@@ -52,7 +53,7 @@ class ProductHMM(nn.Module):
         weights: Mapping[str, float],
         max_lag: int | None = None,
         silence: str | None = None,
-        weighting: Any = None,
+        weighting: Weighting | None = None,
         reads: Mapping[str, str] | None = None,
         scales: Mapping[str, float] | None = None,
     ) -> None:
@@ -181,7 +182,10 @@ class ProductHMM(nn.Module):
 
     @torch.no_grad()
     def reweighted(
-        self, weights: Mapping[str, float] | None = None, weighting: Any = None, names: Mapping[str, str] | None = None
+        self,
+        weights: Mapping[str, float] | None = None,
+        weighting: Weighting | None = None,
+        names: Mapping[str, str] | None = None,
     ) -> "ProductHMM":
         """A copy over the same `models`, with all that this one has learned, and with `weighting` or none.
 

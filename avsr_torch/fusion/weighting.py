@@ -1,17 +1,13 @@
-"""Stream weights that change from frame to frame.
-
-A weighting is an `nn.Module` whose `forward(scores, valid)` gives `[B, T, len(streams)]`, in the order of its attribute
-`streams`. If it reads more than those streams' scores, its attribute `inputs` names the rest.
-"""
+"""Stream weights that change from frame to frame."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from avsr_torch.fusion.evidence import evidence
+from avsr_torch.fusion.protocols import ReadsInputs, Weighting
 
 _LEAST_WEIGHT = 1e-6
 
@@ -19,7 +15,7 @@ _LEAST_WEIGHT = 1e-6
 class FrameWeightedProduct(nn.Module):
     """The score rule that raises each stream's likelihoods to the weight that `weighting` gives it on that frame."""
 
-    def __init__(self, weighting: Any) -> None:
+    def __init__(self, weighting: Weighting) -> None:
         super().__init__()
         self.weighting = weighting
         self.streams = (*weighting.streams, *inputs_of(weighting))
@@ -72,13 +68,13 @@ class SnrWeighting(nn.Module):
         return weights / weights.sum(-1, keepdim=True).clamp(min=_LEAST_WEIGHT)
 
 
-def inputs_of(weighting: Any) -> tuple[str, ...]:
+def inputs_of(weighting: Weighting | None) -> tuple[str, ...]:
     """What a weighting reads besides the scores of the streams that it weights."""
-    return tuple(getattr(weighting, "inputs", ()))
+    return tuple(weighting.inputs) if isinstance(weighting, ReadsInputs) else ()
 
 
 def frame_weights(
-    weighting: Any, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None
+    weighting: Weighting, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None
 ) -> dict[str, Tensor]:
     """Each stream's weights, `[B, T, 1]`."""
     weights = weighting(scores, valid)

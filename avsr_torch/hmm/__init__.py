@@ -11,6 +11,7 @@ from avsr_torch.hmm.labels import CRF, conditional_log_likelihood, constrain
 from avsr_torch.hmm.mmi import LatticeFreeMMI
 from avsr_torch.hmm.model import HMM
 from avsr_torch.hmm.modules import LogLikelihood, Posteriors, Viterbi
+from avsr_torch.hmm.protocols import EMEmissions, Emissions, GenerativeEmissions, InitializableEmissions
 from avsr_torch.hmm.sampling import sample_paths
 from avsr_torch.hmm.streaming import Filter, FixedLagViterbi
 
@@ -20,10 +21,14 @@ __all__ = [
     "Alignment",
     "BestPath",
     "Carry",
+    "EMEmissions",
+    "Emissions",
     "Filter",
     "FitReport",
     "FixedLagViterbi",
+    "GenerativeEmissions",
     "Graph",
+    "InitializableEmissions",
     "LatticeFreeMMI",
     "LogLikelihood",
     "Posteriors",

@@ -9,6 +9,7 @@ import torch
 from avsr_torch.hmm.em_corpus import Corpus
 from avsr_torch.hmm.em_report import FitReport, diagnose, diagnose_equal_states, equal_states
 from avsr_torch.hmm.em_run import Run
+from avsr_torch.hmm.protocols import InitializableEmissions, implements
 
 if TYPE_CHECKING:
     from avsr_torch.hmm.model import HMM
@@ -47,7 +48,8 @@ def fit(
     def find_equal_states() -> list[list[int]]:
         return equal_states(model.scores(batches[0].features, batches[0].lengths).flatten(0, 1))
 
-    if hasattr(model.emissions, "initialize") and not any(x.any() for x in model.emissions.parameters()):
+    untrained = not any(x.any() for x in model.emissions.parameters())
+    if untrained and implements(model.emissions, InitializableEmissions):
         model.scores(batches[0].features)  # a wrong shape is best reported as the caller gave it
         blank, trials = copy.deepcopy(model.state_dict()), []
         for start in range(starts):

@@ -29,6 +29,14 @@ from avsr_torch.hmm.model_inputs import (
 from avsr_torch.hmm.model_layout import check_not_a_column
 from avsr_torch.hmm.model_parameters import log_rows
 from avsr_torch.hmm.precision import writes_in_float64
+from avsr_torch.hmm.protocols import (
+    EMEmissions,
+    GenerativeEmissions,
+    InitializableEmissions,
+    SizedEmissions,
+    implements,
+    members,
+)
 from avsr_torch.hmm.sampling import sample_paths
 
 
@@ -45,8 +53,8 @@ class HMM(LearnedGraph):
     no evidence. `labels` are known states, in either form that `constrain` takes or as a list.
 
     Args:
-        emissions: Any module from features [B, T, ...] to scores [B, T, S]. `fit` also needs its `statistics` and
-            `update`, and `sample` its `sample`.
+        emissions: Any module from features [B, T, ...] to scores [B, T, S]. `fit` needs `EMEmissions`, and
+            `sample` needs `GenerativeEmissions`.
         num_states: S, if the emissions have no attribute of that name.
         topology: "ergodic", or "left_to_right", which starts in state 0, stays or advances, and may end anywhere.
             `restrict` sets any other.
@@ -55,7 +63,9 @@ class HMM(LearnedGraph):
     def __init__(self, emissions: nn.Module, num_states: int | None = None, topology: str = "ergodic") -> None:
         if not isinstance(emissions, nn.Module):
             raise ValueError(f"emissions must be a module such as GaussianMixture(states, dim), got {emissions!r}")
-        count: Any = getattr(emissions, "num_states", None) if num_states is None else num_states
+        count: Any = num_states
+        if num_states is None and implements(emissions, SizedEmissions):
+            count = emissions.num_states
         super().__init__(count)
         self.emissions: Any = emissions
         if topology == "left_to_right":
@@ -125,7 +135,7 @@ class HMM(LearnedGraph):
     @torch.no_grad()
     def sample(self, length: int, batch_size: int = 1) -> Sample:
         """Draw sequences from the model, among those that can end where it allows."""
-        self._require("sample", "sample")
+        self._require("sample", GenerativeEmissions)
         if length < 1 or batch_size < 1:
             raise ValueError(f"length and batch_size must be positive, got {length} and {batch_size}")
         no_evidence = self.initial_logits.new_zeros(1, length, self.num_states)
@@ -145,7 +155,7 @@ class HMM(LearnedGraph):
     @writes_in_float64
     def initialize(self, features: Sequences, lengths: Lengths = None, labels: Sequences | None = None) -> None:
         """Start the emissions from the data: by labels, an even split if no arc leads back, or else clustering."""
-        self._require("initialize", "initialize")
+        self._require("initialize", InitializableEmissions)
         em_fit.initialize(self, Corpus(features, lengths, labels, self.num_states))
 
     @torch.no_grad()
@@ -168,7 +178,7 @@ class HMM(LearnedGraph):
         Any other emissions are continued from. `update_options`, such as `variance_floor`, go to the emissions'
         `update`. The report's diagnostics are also issued as warnings.
         """
-        self._require("fit", "statistics", "update")
+        self._require("fit", EMEmissions)
         if iterations < 1 or starts < 1:
             raise ValueError(f"iterations and starts must be at least 1, got {iterations} and {starts}")
         corpus = Corpus(features, lengths, labels, self.num_states)
@@ -200,8 +210,9 @@ class HMM(LearnedGraph):
         scores = scores if seen is None else blanked(scores, seen)
         return scores if labels is None else constrain(scores, labels, lengths)
 
-    def _require(self, action: str, *methods: str) -> None:
-        if not all(hasattr(self.emissions, method) for method in methods):
+    def _require(self, action: str, protocol: type) -> None:
+        if not implements(self.emissions, protocol):
+            methods = members(protocol)
             raise ValueError(
                 f"{action} needs emissions with {' and '.join(f'`{method}`' for method in methods)}, which "
                 f"{type(self.emissions).__name__} lacks. Any emissions can be trained with an optimiser, on `loss`"

@@ -10,30 +10,48 @@ from avsr_torch.data.media.arrays import read_array
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
-from avsr_torch.jobs import config as jobs
+from avsr_torch.jobs.config import instantiate, listed, plain
+from avsr_torch.recognition.components import check_saveable
 
+_MEDIA = ("audio", "video")
 _PROBED = 20
 
 
 def build_streams(config: DictConfig, utterances: Sequence[Utterance]) -> dict[str, Stream]:
-    """By default the sound comes first, as the first stream aligns the others."""
+    """By default the sound comes first, as the first stream aligns the others, and the user's own streams last.
+
+    A stream of the user's own is a top-level setting that has a `source`, as `audio` and `video` have.
+    """
     arrays: dict[str, list[FeatureArray]] = {}
     for array in (array for each in utterances for array in each.clip.arrays):
         arrays.setdefault(array.stream, []).append(array)
+    own = [str(name) for name, node in config.items_ex(resolve=False) if _is_stream(node) and name not in _MEDIA]
     if config.streams is None:
         recordings = [each for each in utterances if each.clip.has_media]
         found = dict.fromkeys([*arrays, *(_media_of(recordings) if recordings else ())])
-        names = sorted(found, key=lambda name: name != "audio")
+        names = list(dict.fromkeys([*sorted(found, key=lambda name: name != "audio"), *own]))
     else:
-        names = jobs.listed(config.streams)
-    if not names or not set(names) <= {"audio", "video", *arrays}:
-        raise InputError(f"streams must list audio, video or both, or a manifest's own streams, got {names}")
-    return {
-        name: jobs.instantiate(config.arrays, source=_source(arrays[name]))
-        if name in arrays
-        else jobs.instantiate(config[name])
+        names = listed(config.streams)
+    if not names or not set(names) <= {*_MEDIA, *arrays, *own}:
+        raise InputError(
+            f"streams must list audio, video or both, or a manifest's own streams, got {names}; "
+            "+NAME.source._target_=my_module.MySource adds one of your own"
+        )
+    streams = {
+        name: instantiate(config.arrays, source=_source(arrays[name])) if name in arrays else _stream(config[name])
         for name in names
     }
+    for stream in streams.values():
+        check_saveable(stream)
+    return streams
+
+
+def _is_stream(node: object) -> bool:
+    return isinstance(node, DictConfig) and "source" in node
+
+
+def _stream(node: DictConfig) -> Stream:
+    return instantiate({"_target_": "avsr_torch.features.Stream", **plain(node)})
 
 
 def _media_of(utterances: Sequence[Utterance]) -> set[str]:

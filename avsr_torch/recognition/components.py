@@ -5,6 +5,7 @@ listed here or that the caller passes in, so a model's files can't name code to 
 """
 
 import inspect
+import json
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import PurePath
@@ -12,6 +13,7 @@ from typing import Any
 
 from torch import nn
 
+from avsr_torch.errors import InputError
 from avsr_torch.language import Grammar
 
 # Imported by name when a model needs them, so that one without video never loads kornia.
@@ -72,6 +74,14 @@ def describe(value: Any) -> Any:
             raise TypeError(f"{type(value).__name__} must keep its arguments {lost} as attributes of the same names")
         return {_TYPE: _name(type(value)), **{name: describe(getattr(value, name)) for name in names}}
     return str(value) if isinstance(value, PurePath) else value
+
+
+def check_saveable(module: object) -> None:
+    """Refuse now what `describe` would refuse only after training."""
+    try:
+        json.dumps(describe(module), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{type(module).__name__} can't be saved: {error}") from None
 
 
 def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:

@@ -39,7 +39,7 @@ class Fusion(nn.Module):
     """A score rule, and how it is balanced against the transitions and the grammar.
 
     Args:
-        rule: a module as `avsr_torch.fusion` describes, or a `ProductHMM`, which brings its own word graphs.
+        rule: a `FusionRule`, or a `ProductHMM`, which brings its own word graphs.
         scale: multiplies the rule's scores.
         word_penalty: nats that each word costs.
         confidence: as training calibrates it. Without one, a word's confidence is its posterior.

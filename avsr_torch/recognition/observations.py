@@ -1,13 +1,13 @@
 """A batch of clips' features, on one clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import Signal
+from avsr_torch.features import Signal, Source, Stream
 
 if TYPE_CHECKING:
     from avsr_torch.recognition.recognizer import Recognizer
@@ -40,15 +40,15 @@ class Observations(NamedTuple):
         return Observations(features, valid, self.lengths.to(device))
 
 
-def streams_for(model: "Recognizer", fusion: str | None) -> dict[str, Any]:
+def streams_for(model: "Recognizer", fusion: str | None) -> dict[str, Stream]:
     """The streams whose features `fusion` reads."""
     return {name: model.streams[name] for name in model.scorer.parts(model.fusion(fusion).streams)}
 
 
 def lacking(model: "Recognizer", fusion: str | None, name: object) -> InputError:
     """The error for a recording that has none of those."""
-    sources = [stream.source for stream in streams_for(model, fusion).values()]
-    media = " or ".join(sorted({getattr(source, "stream", source.medium) for source in sources}))
+    sources = {name: stream.source for name, stream in streams_for(model, fusion).items()}
+    media = " or ".join(sorted({name if each.medium == "array" else each.medium for name, each in sources.items()}))
     return InputError(f"{name}: has no {media}, which fusion {fusion or model.default_fusion!r} needs")
 
 
@@ -57,12 +57,12 @@ def sounding(sound: Tensor, hop: int) -> Tensor:
     return torch.nn.functional.pad(sound, (0, -len(sound) % hop)).view(-1, hop).any(1)
 
 
-def describe_gap(source: Any, signal: Signal) -> str | None:
+def describe_gap(source: Source, signal: Signal) -> str | None:
     """What a clip lacks of one stream, for its user to read, or None."""
     return describe_lack(source, len(signal.valid), int((~signal.valid).sum()))
 
 
-def describe_lack(source: Any, frames: int, missing: int) -> str | None:
+def describe_lack(source: Source, frames: int, missing: int) -> str | None:
     """The same, from the number of the stream's frames and of those that are invalid."""
     if frames == 0:
         return f"has {source.lack}" if source.medium == "array" else f"has no {source.medium}"

@@ -11,7 +11,6 @@ from torch import Tensor
 from avsr_torch.data.frames import Frames
 from avsr_torch.data.media.sound import MAX_GAP
 from avsr_torch.errors import InputError
-from avsr_torch.features.audio import SoundSource
 from avsr_torch.features.lips import LipSource
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.recognition.cutting import LONGEST, Cutter, Event
@@ -128,6 +127,8 @@ def media_of(has_audio: bool, has_video: bool) -> list[str]:
 def obstacle(model: "Recognizer", fusion: str | None) -> str | None:
     """Why `model` can only decode whole clips, or None."""
     for name, stream in streams_for(model, fusion).items():
-        if not isinstance(stream.source, SoundSource | LipSource):
+        if stream.source.medium == "array":
             return f"its stream {name!r} reads features that were computed elsewhere"
+        if stream.source.medium == "video" and not isinstance(stream.source, LipSource):
+            return f"its stream {name!r} reads whole videos, with {type(stream.source).__name__} and not a LipSource"
     return None if model.words.silence_states else "it has no silence model to find the pauses with"

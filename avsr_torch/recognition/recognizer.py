@@ -17,12 +17,13 @@ from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Grammar, Network, WordModels
 from avsr_torch.recognition import storage
 from avsr_torch.recognition.alignment import align
+from avsr_torch.recognition.components import check_saveable
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.decoding import Fusion, Networks, best_paths, timed_words
 from avsr_torch.recognition.grammars import with_grammar
 from avsr_torch.recognition.listening import Listener
 from avsr_torch.recognition.observations import Observations
-from avsr_torch.recognition.scoring import Scorer, Scores
+from avsr_torch.recognition.scoring import Scorer, Scores, check_emissions
 from avsr_torch.recognition.transcript import Transcript, Word
 from avsr_torch.recognition.transcription import transcribe
 
@@ -117,7 +118,15 @@ class Recognizer(nn.Module):
         cast(nn.ModuleDict, self.fusions)[name] = fusion
 
     def add_emissions(self, name: str, emissions: nn.Module, stream: str) -> None:
-        """Add a further emission model of the features of `stream`. Fusion rules read its scores as `name`."""
+        """Add a further emission model of the features of `stream`. Fusion rules read its scores as `name`.
+
+        Raises:
+            InputError: the model has no such stream, or `emissions` is not an `Emissions` that can be saved.
+        """
+        if stream not in self.streams:
+            raise InputError(f"this model has no stream {stream!r}; it has {', '.join(self.streams)}")
+        check_emissions(emissions, self.streams[stream].dim, self.words.num_columns)
+        check_saveable(emissions)
         self.scorer.emissions[name], self.scorer.derived[name] = emissions, (stream,)
 
     def forward(self, observations: Observations, fusion: str | None = None) -> Tensor:

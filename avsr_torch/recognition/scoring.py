@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
+from avsr_torch.features import FRAME_RATE
+from avsr_torch.features.checks import broken, check_module, shown, trial
 from avsr_torch.fusion import Concatenation
+from avsr_torch.hmm import Emissions
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.robust import RobustMixture
 
@@ -13,6 +17,18 @@ from avsr_torch.recognition.robust import RobustMixture
 def features_name(name: str) -> str:
     """The features that the `RobustMixture` called `name` has read come beside its scores, for the confidences."""
     return f"{name} features"
+
+
+def check_emissions(emissions: Emissions, dim: int, num_columns: int) -> None:
+    """Try `emissions` on a second of features, with and without `columns`."""
+    check_module(emissions, "an emission model")
+    with trial(emissions, f"take features [B, T, {dim}] and `columns`, which is None or [B, K]") as device:
+        features, columns = torch.ones(1, FRAME_RATE, dim, device=device), torch.zeros(1, 1, device=device).long()
+        results = [(emissions(features, None), num_columns), (emissions(features, columns), 1)]
+    for (scores, width), rule in zip(results, ("each state", "each of `columns`"), strict=True):
+        if not isinstance(scores, Tensor) or scores.shape != (1, FRAME_RATE, width):
+            expected = f"[1, {FRAME_RATE}, {width}]"
+            raise broken(emissions, f"must score each frame under {rule}: expected {expected}, got {shown(scores)}")
 
 
 class Scores(NamedTuple):

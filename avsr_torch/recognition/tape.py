@@ -10,6 +10,7 @@ from torch import Tensor
 
 from avsr_torch.data.frames import Frames
 from avsr_torch.data.media.tensors import SoundChunks
+from avsr_torch.features.checks import extract
 from avsr_torch.features.signal import FRAME_RATE, Signal
 from avsr_torch.recognition.observations import Observations, describe_lack, sounding
 
@@ -17,7 +18,7 @@ _ROUNDING = 1e-4  # seconds
 
 
 class Tape:
-    """Keeps sound as it is, and video as measurements of the lips. Places are frames of the common clock.
+    """Keeps sound as it is, and video as features of the lips. Places are frames of the common clock.
 
     Attributes:
         rate: of the sound that it takes, or None if no stream reads any.
@@ -57,7 +58,7 @@ class Tape:
         frames = Frames.gather(self._pictures.popleft() for _ in range(due))
         for name, track in self._tracks.items():
             mouths = [*track.push(frames), *(track.flush() if until == math.inf else track.hurry() if hurry else [])]
-            self._lips[name] += map(self._seeing[name].measure, mouths)
+            self._lips[name] += map(self._seeing[name].extract, mouths)
 
     @property
     def end(self) -> int:
@@ -73,7 +74,7 @@ class Tape:
                 values, times, valid = _between(self._seen(name), first, last)
                 signal = Signal(values, times - first / FRAME_RATE, valid)
             else:
-                signal = stream.source(clip)
+                signal = extract(stream.source, clip)
             features[name] = Signal(*(each[: last - first] for each in stream(signal.to(self._device))))
         return Observations.collate([features], [last - first])
 

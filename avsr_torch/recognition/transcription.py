@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,8 @@ from torch import Tensor
 from avsr_torch.data.media import Recording
 from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError
-from avsr_torch.features.signal import FRAME_RATE, Signal
+from avsr_torch.features import FRAME_RATE, AudioSource, Signal, Source
+from avsr_torch.features.checks import extract
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.cutting import LONGEST, Event
 from avsr_torch.recognition.observations import Observations, describe_gap, lacking, sounding, streams_for
@@ -31,11 +32,11 @@ def observe(
     """A whole recording's features for `fusion`, as a batch of one, and warnings of what it lacks."""
     _refuse_photograph(recording)
     path, streams = recording.clip.path, streams_for(model, fusion)
-    measured = {name: stream.source(recording).to(model.device) for name, stream in streams.items()}
-    gaps = [f"{path}: {gap}" for name in streams if (gap := _gap(streams[name].source, measured[name], recording))]
-    if not any(len(signal.valid) for signal in measured.values()):
+    signals = {name: extract(stream.source, recording).to(model.device) for name, stream in streams.items()}
+    gaps = [f"{path}: {gap}" for name in streams if (gap := _gap(streams[name].source, signals[name], recording))]
+    if not any(len(signal.valid) for signal in signals.values()):
         raise lacking(model, fusion, path)
-    observations = Observations.collate([{name: streams[name](measured[name]) for name in streams}])
+    observations = Observations.collate([{name: streams[name](signals[name]) for name in streams}])
     return observations, (*recording.warnings, *dict.fromkeys(gaps))
 
 
@@ -103,9 +104,10 @@ def _joined(events: list[Event], frames: int) -> Transcript:
     return Transcript(tuple(chain(*said)), duration=frames / FRAME_RATE, ends=ends)
 
 
-def _gap(source: Any, signal: Signal, recording: Any) -> str | None:
+def _gap(source: Source, signal: Signal, recording: Any) -> str | None:
     if source.medium == "audio" and not signal.valid.all():  # a long pause is invalid too, but is no fault
-        signal = signal._replace(valid=sounding(recording.sound(source.rate), source.rate // FRAME_RATE))
+        rate = cast(AudioSource, source).rate
+        signal = signal._replace(valid=sounding(recording.sound(rate), rate // FRAME_RATE))
     return describe_gap(source, signal)
 
 

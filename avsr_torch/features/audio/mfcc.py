@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
+from torchaudio.functional import create_dct, melscale_fbanks
 
 from avsr_torch.features.audio.spectra import BANDWIDTH, fft_size, log_levels, loudest_nearby, power_spectra
-from avsr_torch.features.dsp import create_dct, melscale_fbanks
 from avsr_torch.features.signal import FRAME_RATE
 
 _WINDOW = 0.025  # seconds

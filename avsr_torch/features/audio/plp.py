@@ -4,9 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torchaudio.functional import lfilter
 
 from avsr_torch.features.audio.spectra import BANDWIDTH, fft_size, log_levels, loudest_nearby, power_spectra
-from avsr_torch.features.dsp import lfilter
 from avsr_torch.features.signal import FRAME_RATE
 
 _WINDOW = 0.03  # seconds

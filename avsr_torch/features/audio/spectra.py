@@ -1,9 +1,9 @@
-"""What audio measures share: power spectra on the common clock, and levels that don't depend on the gain."""
+"""What audio features share: power spectra on the common clock, and levels that don't depend on the gain."""
 
 import torch
 from torch import Tensor, nn
+from torchaudio.functional import preemphasis, spectrogram
 
-from avsr_torch.features.dsp import preemphasis, spectrogram
 from avsr_torch.features.signal import FRAME_RATE
 
 BANDWIDTH = 0.95  # of the Nyquist frequency; above it, resamplers and codecs differ

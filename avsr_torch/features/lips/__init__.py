@@ -1,4 +1,4 @@
-"""Finding the mouth and measuring the lips."""
+"""Finding the mouth and extracting features of the lips."""
 
 from avsr_torch.features.lips.contour import LipContours
 from avsr_torch.features.lips.face import FaceDetector, FixedFace

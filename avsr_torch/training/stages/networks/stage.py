@@ -26,7 +26,7 @@ class NetworkStage:
 
     Args:
         streams: the settings for the recordings' streams.
-        arrays: given `features`, makes the settings for a stream that comes as .npy files.
+        arrays: given `features`, makes the settings for any other stream, such as one of .npy files.
     """
 
     streams: Mapping[str, NetworkSettings]
@@ -37,7 +37,11 @@ class NetworkStage:
 
     def __call__(self, context: Context) -> Context:
         model = context.model
-        arrays = [name for name, stream in model.streams.items() if stream.source.medium == "array"]
+        arrays = [
+            name
+            for name, stream in model.streams.items()
+            if stream.source.medium == "array" or name not in self.streams
+        ]
         settings = {
             name: self.arrays(features=NetworkStream(stream.source, stream.mean_window, stack=True))
             if name in arrays

@@ -6,7 +6,7 @@ from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.errors import InputError
 from avsr_torch.features.audio import MFCC, SoundSource
-from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.extraction import CachedSource
 
 
 def test_a_clip_whose_features_overflow_is_named_and_not_cached(synthetic, tmp_path, monkeypatch):
