@@ -28,7 +28,7 @@ report:
 hydra:
   callbacks:
     sweep:
-      _target_: avsr_torch.jobs.sweep.Sweep
+      _target_: avsr_torch.jobs.sweeps.sweep.SweepCallback
   # A job writes its own files, and only once it is sure that it destroys nothing.
   output_subdir: null
   run:

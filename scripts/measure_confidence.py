@@ -16,7 +16,7 @@ from avsr_torch import Recognizer
 from avsr_torch.augment import Blur, Bursts, FileNoise, WhiteNoise
 from avsr_torch.data.cache import FeatureCache, default_directory, size_limit
 from avsr_torch.data.corpora import read_manifest
-from avsr_torch.evaluation.experiments.testing import Tester
+from avsr_torch.evaluation.experiments.batch_recognizer import BatchRecognizer
 from avsr_torch.recognition.confidence import of_utterance
 from avsr_torch.recognition.decoding import best_paths
 from avsr_torch.recognition.scoring import Scores
@@ -61,10 +61,12 @@ def main(directory: str, manifest: str, noise: str, *fusions: str) -> None:
         "blur 5 px": (Blur(5),),
     }
     with tempfile.TemporaryDirectory() as folder:
-        tester = Tester(model, names, Runner(Path(folder)), FeatureCache(default_directory(), size_limit()))
+        recognizer = BatchRecognizer(
+            model, names, Runner(Path(folder)), FeatureCache(default_directory(), size_limit())
+        )
         readers = {name: partial(_read, model, name) for name in names}
-        versions = dict(zip(conditions, tester.read(utterances, list(conditions.values())), strict=True))
-        found = {title: tester.recognise(title, examples, {}, readers) for title, examples in versions.items()}
+        versions = dict(zip(conditions, recognizer.read(utterances, list(conditions.values())), strict=True))
+        found = {title: recognizer.recognise(title, examples, {}, readers) for title, examples in versions.items()}
     said = [example.words for example in versions["clean"]]
     print(f"| Fusion | Condition | WER | Clips below the threshold | {HEADER} |")
     for name in names:

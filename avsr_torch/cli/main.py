@@ -42,6 +42,8 @@ def _set_up_process(module: str) -> None:
     # Results are UTF-8 in any locale, and a file's name goes out as the bytes that came in.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Or the Python processes that this one starts would import standard modules from the current folder.
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
     # Modules live as long as the process, which would spend a third of a short run searching them for garbage.
     gc.disable()
     import_module(module)

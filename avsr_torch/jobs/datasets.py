@@ -11,7 +11,7 @@ from avsr_torch.data.corpora.grid import GRID_GRAMMAR, grid_words, read_grid, sp
 from avsr_torch.data.corpora.speakers import of_speaker, unify_speakers
 from avsr_torch.errors import listing
 from avsr_torch.evaluation.experiments.protocols import Fold
-from avsr_torch.jobs import config as jobs
+from avsr_torch.jobs.config import listed
 from avsr_torch.language import Grammar
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def splits(
     """
     found = {}
     if "root" in data:
-        found = split_grid(read_grid(str(data.root), None if data.speakers is None else jobs.listed(data.speakers)))
+        found = split_grid(read_grid(str(data.root), None if data.speakers is None else listed(data.speakers)))
     skipped: list[str] = []
     vocabulary = grammar.vocabulary if grammar else ()
     for part in parts:
@@ -46,7 +46,7 @@ def splits(
     found = unify_speakers(found)
     chosen = {part: of_speaker(found[part], data.speaker, data.get(part) or part) for part in parts if part in found}
     if cuts_words(data):
-        words = [str(word) for word in jobs.listed(data.words)]
+        words = [str(word) for word in listed(data.words)]
         chosen = {part: grid_words(clips, Path(str(data.alignments)), words) for part, clips in chosen.items() if clips}
         log.info("Cut %d words out of the sentences", sum(map(len, chosen.values())))
     return Fold(chosen.get("train", []), chosen.get("dev", []), chosen.get("test", []), skipped=skipped)

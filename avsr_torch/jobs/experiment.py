@@ -16,16 +16,16 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from avsr_torch.errors import InputError, writing
-from avsr_torch.evaluation.experiments.bench import Bench
-from avsr_torch.evaluation.experiments.conditions import Condition, check_reach, expand, reaching
+from avsr_torch.evaluation.experiments.conditions import Condition, applicable, check_applicable, expand
+from avsr_torch.evaluation.experiments.evaluator import Evaluator
 from avsr_torch.evaluation.experiments.fingerprints import model_fingerprint
 from avsr_torch.evaluation.experiments.protocols import Fold, GivenSplits
-from avsr_torch.evaluation.experiments.results import Results, Trial, clip_record, read_json, write_json
+from avsr_torch.evaluation.experiments.results import ConditionResult, Results, clip_record, read_json, write_json
 from avsr_torch.evaluation.reports.page import write_report
 from avsr_torch.features.stream import Stream
-from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets, recipes
-from avsr_torch.jobs.records import keep_record
+from avsr_torch.jobs.config import feature_cache, instantiate, listed, plain, user_classes, user_components
+from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import testing_runner
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.storage import check_destination
@@ -42,11 +42,11 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
     """Returns the mean over the folds of the default fusion's error rate on the dev clips."""
     given = datasets.splits(config.data, grammar=datasets.grammar(config))
     recipe = recipes.build_recipe(config, given.train)
-    bench = build_bench(config, recipe.streams, Condition())
-    _check_methods(recipe, bench.methods or ())
-    protocol = jobs.instantiate(config.protocol) if config.get("protocol") else GivenSplits()
-    folds = [fold.sealed() for fold in protocol(given, config.seed)]
-    if bench.oracles and len(recipe.streams) > 1:
+    evaluator = build_evaluator(config, recipe.streams, Condition())
+    _check_methods(recipe, evaluator.methods or ())
+    protocol = instantiate(config.protocol) if config.get("protocol") else GivenSplits()
+    folds = [fold.without_test_overlap() for fold in protocol(given, config.seed)]
+    if evaluator.oracles and len(recipe.streams) > 1:
         folds = [_with_dev(fold, config.seed) for fold in folds]
     places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
 
@@ -56,9 +56,9 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
         raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
     digests = dict(zip(places, recipes.training_digests(config, recipe, folds), strict=True))
     finished = ranks.first(partial(_finished, directory, digests, config.overwrite))
-    own = [*jobs.own_components(jobs.plain(config)), *jobs.classes(config)]
+    own = [*user_components(plain(config)), *user_classes(config)]
 
-    trials = []
+    by_fold = []
     for number, (fold, place) in enumerate(zip(folds, places, strict=True), 1):
         sizes = len(fold.train), len(fold.dev), len(fold.test)
         log.info("Model %d of %d (%s): %d training, %d dev and %d test clips", number, len(folds), fold.name, *sizes)
@@ -68,52 +68,54 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
             recipes.fit(config, fold, place)
         model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
         digest = model_fingerprint(place / "model", own)
-        trials.append(bench.run(model, fold, testing_runner(config, place), digest))
-    return ranks.first(partial(_sum_up, config, directory, folds, places, trials))
+        by_fold.append(evaluator.run(model, fold, testing_runner(config, place), digest))
+    return ranks.first(partial(_write_results, config, directory, folds, places, by_fold))
 
 
-def _sum_up(
+def _write_results(
     config: DictConfig,
     directory: Path,
     folds: Sequence[Fold],
     places: Sequence[Path],
-    trials: Sequence[Sequence[Trial]],
+    by_fold: Sequence[Sequence[ConditionResult]],
 ) -> float:
     summaries = [read_json(place / "training.json") for place in places]
     fusion, rates = summaries[0]["fusion"], [each["dev_wer"] for each in summaries if each["dev_wer"]]
     names = [name for name in (rates[0] if rates else ()) if all(name in each for each in rates)]
     dev_wer = {name: mean(each[name] for each in rates) for name in names}
-    results = gather(config, folds, trials, fusion)
+    results = pool_folds(config, folds, by_fold, fusion)
     with writing(directory):
         if len(folds) > 1:
             write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
-        keep_record("train", config, directory)
+        save_settings("train", config, directory)
         results.write(directory)
-        conclude(results, directory)
+        report_results(results, directory)
     return dev_wer.get(fusion, math.nan)
 
 
-def build_bench(config: DictConfig, streams: Mapping[str, Stream], base: Condition) -> Bench:
+def build_evaluator(config: DictConfig, streams: Mapping[str, Stream], base: Condition) -> Evaluator:
     """`base` is the first condition, and lies under all the others."""
-    check_reach(base.corruptions, streams)
-    conditions = expand(jobs.plain(config.conditions), jobs.instantiate, base)
-    return Bench(
-        reaching(conditions, streams),
-        jobs.feature_cache(config),
-        None if config.methods is None else jobs.listed(config.methods),
-        jobs.listed(config.oracle.fusions),
-        jobs.listed(config.oracle.weights),
+    check_applicable(base.corruptions, streams)
+    conditions = expand(plain(config.conditions), instantiate, base)
+    return Evaluator(
+        applicable(conditions, streams),
+        feature_cache(config),
+        None if config.methods is None else listed(config.methods),
+        listed(config.oracle.fusions),
+        listed(config.oracle.weights),
         config.data.workers,
         config.seed,
         config.data.batch_frames,
     )
 
 
-def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[Trial]], fusion: str) -> Results:
-    """The folds' trials, pooled. The main method is `report.main` if that was tested, or else `fusion`."""
-    pooled = [reduce(operator.add, same) for same in zip(*trials, strict=True)]
+def pool_folds(
+    config: DictConfig, folds: Sequence[Fold], by_fold: Sequence[Sequence[ConditionResult]], fusion: str
+) -> Results:
+    """The folds' results as one. The main method is `report.main` if that was tested, or else `fusion`."""
+    pooled = [reduce(operator.add, same) for same in zip(*by_fold, strict=True)]
     methods = list(pooled[0].hypotheses)
-    if dropped := sorted({method for own in trials for method in own[0].hypotheses} - set(methods)):
+    if dropped := sorted({method for own in by_fold for method in own[0].hypotheses} - set(methods)):
         log.warning("Left out of the results, as not every fold's model has them: %s", ", ".join(dropped))
     if not methods:
         raise InputError("the folds' models have no stream in common")
@@ -128,14 +130,14 @@ def gather(config: DictConfig, folds: Sequence[Fold], trials: Sequence[Sequence[
     return results
 
 
-def conclude(results: Results, directory: Path) -> None:
+def report_results(results: Results, directory: Path) -> None:
     """Print the error rates, and write the report."""
     cells = {results.label(method).replace(" (", "\n("): (method, "wer") for method in results.methods}
     cells |= {f"rejected by\n{results.label(method)}": (method, "rejected") for method in results.rejecting}
     table = Table("condition", *(Column(Text(heading), justify="right") for heading in cells), box=None)
-    for trial in results.trials:
-        rates = (f"{100 * results.metrics[trial.name, method][figure]:.1f}" for method, figure in cells.values())
-        table.add_row(Text(trial.name), *rates)
+    for result in results.by_condition:
+        rates = (f"{100 * results.metrics[result.name, method][figure]:.1f}" for method, figure in cells.values())
+        table.add_row(Text(result.name), *rates)
     console = Console()
     # Wider than the terminal if need be, where rich would cut the figures short.
     console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
@@ -159,7 +161,7 @@ def _with_dev(fold: Fold, seed: int) -> Fold:
 
 
 def _finished(directory: Path, digests: Mapping[Path, str], overwrite: bool) -> set[Path]:
-    """The places that hold their model already. Any other model that is in the way stops the run."""
+    """The folders that hold their model already. Any other model that is in the way stops the run."""
     finished = {place for place, digest in digests.items() if _is_trained(place, digest)}
     for place in dict.fromkeys([directory, directory / "folds" / "1", *digests]):
         if place not in finished:

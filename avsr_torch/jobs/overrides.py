@@ -4,10 +4,12 @@ import inspect
 import pkgutil
 from collections.abc import Mapping, Sequence
 from os.path import expanduser
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from avsr_torch import conf
 from avsr_torch.errors import InputError
 
 _PATHS = {"output_dir", "model_dir", "init_from", "cache_dir", "grammar"}
@@ -37,6 +39,16 @@ def with_quoted_paths(overrides: Sequence[str]) -> list[str]:
 def _quoted(path: str) -> str:
     # Shells leave the ~ of data.train=~/train.csv alone.
     return path if path == "null" else QuotedString(expanduser(path), Quote.single).with_quotes()  # noqa: PTH111
+
+
+def check_groups(overrides: Sequence[str]) -> None:
+    """Hydra answers `GROUP=null` with a traceback."""
+    groups = {folder.name: folder for folder in Path(conf.__file__).parent.iterdir() if folder.is_dir()}
+    for key, _, value in (override.lstrip("+").partition("=") for override in overrides):
+        if key in groups and value.lower() == "null":
+            options = ", ".join(sorted(option.stem for option in groups[key].glob("*.yaml")))
+            advice = {"video": "; streams=[audio] leaves it out", "audio": "; streams=[video] leaves it out"}
+            raise InputError(f"{key} can't be null: choose from {options}{advice.get(key, '')}")
 
 
 def check_types(settings: Mapping[str, Any]) -> None:

@@ -7,20 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 from omegaconf import DictConfig
 from torch import nn
 
 from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError, listing, writing
-from avsr_torch.evaluation.experiments.conditions import check_reach
+from avsr_torch.evaluation.experiments.conditions import check_applicable
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.experiments.protocols import Fold
 from avsr_torch.evaluation.experiments.results import remove_results, write_json
-from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets
-from avsr_torch.jobs.overrides import check_types, with_quoted_paths
-from avsr_torch.jobs.records import keep_record
+from avsr_torch.jobs.config import compose, feature_cache, instantiate, listed, plain, user_classes, user_components
+from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import RANK_SETTINGS, training_runner
 from avsr_torch.jobs.streams import build_streams
 from avsr_torch.recognition import Recognizer
@@ -36,25 +34,32 @@ from avsr_torch.training.stages.context import Stage
 
 log = logging.getLogger(__name__)
 
-# Settings that no model depends on, but through the clips and the grammar, which are taken by their content.
-_BESIDE_TRAINING = {"output_dir", "overwrite", "cache_dir", "cache_limit_gb", "logger", "data", "grammar", "protocol"}
-_BESIDE_TRAINING |= {"conditions", "methods", "oracle", "report"}
+# Left out of a model's digest, which covers the clips and the grammar by their content instead.
+_NO_EFFECT_ON_MODEL = {
+    "output_dir",
+    "overwrite",
+    "cache_dir",
+    "cache_limit_gb",
+    "logger",
+    "data",
+    "grammar",
+    "protocol",
+}
+_NO_EFFECT_ON_MODEL |= {"conditions", "methods", "oracle", "report"}
 _HARDWARE = {*RANK_SETTINGS, "accelerator", "precision"}
 _OTHERS = "others"
 
 
 def configured_recipe(data: SpeechDataModule, *overrides: str) -> Recipe | Adaptation:
     """The recipe that `avsr train` would run on `data` with these `overrides`, such as "model=hybrid"."""
-    with hydra.initialize_config_module("avsr_torch.conf", version_base="1.3"):
-        config = hydra.compose("train", with_quoted_paths(["data.train=null", *overrides]))
-    check_types(jobs.plain(config))
+    config = compose(["data.train=null", *overrides])
     grammar = datasets.grammar(config)
     return build_recipe(config, data.utterances(grammar.vocabulary if grammar else ())[0])
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:
     """An untrained recipe for the streams that `utterances` have, or the adaptation of a trained model."""
-    corruptions = tuple(jobs.instantiate(config.corruption).values())
+    corruptions = tuple(instantiate(config.corruption).values())
     shared: dict[str, Any] = {
         "fusion": config.fusion,
         "grammar": datasets.grammar(config),
@@ -62,15 +67,15 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
         "versions": [(), corruptions] if corruptions and config.keep_clean else [corruptions],
     }
     if config.init_from is not None:
-        model = Recognizer.load(str(config.init_from), jobs.classes(config))
-        check_reach(corruptions, model.streams)
-        return jobs.instantiate(config.adaptation, _partial_=True)(model, **shared)
+        model = Recognizer.load(str(config.init_from), user_classes(config))
+        check_applicable(corruptions, model.streams)
+        return instantiate(config.adaptation, _partial_=True)(model, **shared)
     streams = build_streams(config, utterances)
     rules = {name: _rule(name, node) for name, node in config.rules.items() if node is not None}
-    check_reach(corruptions, streams)
+    check_applicable(corruptions, streams)
     return Recipe(
         streams=streams,
-        settings=jobs.instantiate(config.model),
+        settings=instantiate(config.model),
         rules=rules,
         stages=_stages(config),
         **shared,
@@ -79,9 +84,9 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
 
 def training_digests(config: DictConfig, recipe: Recipe | Adaptation, folds: Sequence[Fold]) -> list[str]:
     """For each fold, a digest of all that its model depends on: the settings, the code and the clips' content."""
-    settings = {name: value for name, value in jobs.plain(config).items() if name not in _BESIDE_TRAINING}
+    settings = {name: value for name, value in plain(config).items() if name not in _NO_EFFECT_ON_MODEL}
     settings["trainer"] = {name: value for name, value in settings["trainer"].items() if name not in _HARDWARE}
-    own = [*jobs.own_components(settings), *jobs.classes(config)]
+    own = [*user_components(settings), *user_classes(config)]
     if config.init_from is not None:
         settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
     common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
@@ -92,7 +97,7 @@ def fit(config: DictConfig, fold: Fold, directory: Path) -> Trained:
     """Train on a fold, from any checkpoints in `directory`, and write `directory/model` and its record."""
     recipe = build_recipe(config, fold.train)
     (digest,) = training_digests(config, recipe, [fold])
-    cache, frames = jobs.feature_cache(config), config.data.batch_frames
+    cache, frames = feature_cache(config), config.data.batch_frames
     data = SpeechDataModule(fold.train, fold.dev, None, frames, config.data.workers, cache, seed=config.seed)
     with training_runner(config, directory, digest) as runner:
         log.info("Streams: %s. Device: %s", ", ".join(recipe.streams), runner.accelerator)
@@ -111,10 +116,10 @@ def fit(config: DictConfig, fold: Fold, directory: Path) -> Trained:
 
 
 def _save(config: DictConfig, model: Recognizer, summary: Any, runner: Runner, staging: Path) -> None:
-    """All that takes time or room comes before the model, so that a run which has one is finished."""
+    """Whatever may be slow or fill the disk is written before the model, so a run that has a model is finished."""
     directory = runner.directory
     with writing(directory):
-        keep_record("train", config, staging)
+        save_settings("train", config, staging)
         plot_curves(runner.history, staging / "curves.png")
         write_json(staging / "training.json", summary)
         if (directory / "model").exists():  # the record of the model that is replaced must not pass for this one's
@@ -127,7 +132,7 @@ def _save(config: DictConfig, model: Recognizer, summary: Any, runner: Runner, s
 
 
 def _stages(config: DictConfig) -> list[Stage]:
-    stages, order = jobs.instantiate(config.stages), jobs.listed(config.stage_order)
+    stages, order = instantiate(config.stages), listed(config.stage_order)
     others = [name for name in stages if name not in order and stages[name] is not None]
     if unknown := [name for name in order if name not in (*stages, _OTHERS)]:
         raise InputError(f"stage_order names {unknown[0]!r}, but the stages are {', '.join(stages)}")
@@ -140,7 +145,7 @@ def _stages(config: DictConfig) -> list[Stage]:
 def _rule(name: str, node: Any) -> Callable[..., nn.Module]:
     if not isinstance(node, DictConfig) or "_target_" not in node:
         raise InputError(f"rules.{name} needs a _target_, as in +rules.{name}._target_=my_module.MyRule")
-    return partial(_checked_rule, name, jobs.instantiate(node, _partial_=True))
+    return partial(_checked_rule, name, instantiate(node, _partial_=True))
 
 
 def _checked_rule(name: str, make: Callable[..., nn.Module], dims: dict[str, int]) -> nn.Module:

@@ -5,15 +5,15 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from avsr_torch.evaluation.experiments.results import write_json
-from avsr_torch.jobs import config as jobs
 
 
-def keep_record(name: str, config: DictConfig, directory: Path) -> None:
+def save_settings(name: str, config: DictConfig, directory: Path) -> None:
     """Write the resolved settings of the command `name`, and the versions of Python and of the packages."""
-    jobs.keep_config(config, directory / f"{name}.yaml")
+    directory.mkdir(parents=True, exist_ok=True)
+    OmegaConf.save(config, directory / f"{name}.yaml", resolve=True)
     needs = [re.split(r"[^\w.-]", each)[0] for each in metadata.requires("avsr-torch") or () if ";" not in each]
     versions = {package: metadata.version(package) for package in ("avsr-torch", *needs)}
     write_json(directory / f"{name}-versions.json", {"python": platform.python_version(), **versions})

@@ -35,7 +35,7 @@ def training_runner(config: DictConfig, directory: Path, key: str) -> Iterator[R
 
 
 def testing_runner(config: DictConfig, directory: Path) -> Runner:
-    return Runner(directory, config.trainer.accelerator)
+    return Runner(directory, config.trainer.accelerator, config.trainer.precision)
 
 
 def _logger(node: dict[str, Any], directory: Path) -> Any:

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from avsr_torch.recognition.cutting import Event
     from avsr_torch.recognition.transcript import Transcript, Word
 
 _PAUSE = 0.5  # seconds; a pause this long ends a subtitle
@@ -26,6 +27,17 @@ class Format(NamedTuple):
 def ctm_name(name: str) -> str:
     """A recording's name as CTM allows it: with `_` for spaces, and for any ASCII sign but the hyphen."""
     return re.sub(r"\s|[^\w\x80-\U0010ffff-]", "_", name) or "_"
+
+
+def event_json(event: Event) -> str:
+    """A line of `avsr listen`."""
+    fields = {"final": event.final, "start": event.start, "end": event.end, "text": event.text}
+    return json.dumps(fields | {"words": [vars(word) for word in event.words]})
+
+
+def failure_json(path: PurePath, error: Exception) -> str:
+    """The line that stands for a file which failed."""
+    return json.dumps({"path": str(path), "error": str(error)})
 
 
 def _text(transcript: Transcript, path: str) -> str:

@@ -8,6 +8,7 @@ from avsr_torch.training.gradient import Schedule, descend
 from avsr_torch.training.modules.em import EMModule
 from avsr_torch.training.modules.recognizer import RecognizerModule
 from avsr_torch.training.recipe import Recipe, Trained
+from avsr_torch.training.running.launch import launch
 from avsr_torch.training.running.runner import Runner
 from avsr_torch.training.stages.context import Context, Stage
 
@@ -26,4 +27,5 @@ __all__ = [
     "Stage",
     "Trained",
     "descend",
+    "launch",
 ]

@@ -9,7 +9,7 @@ from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, Freeze, WhiteNoise
 from avsr_torch.data.media import Clip, Recording, write_media
 from avsr_torch.data.synthetic import write_corpus
-from avsr_torch.evaluation.experiments.batch_recognizer import BatchRecognizer as Clips
+from avsr_torch.evaluation.experiments.batch_recognizer import BatchRecognizer
 from avsr_torch.training.data.copies import augmented_copies
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.running.runner import Runner
@@ -21,7 +21,7 @@ def error_rates(synthetic_run, tmp_path_factory):
     model, test = Recognizer.load(synthetic_run / "model"), read_manifest(write_corpus(folder, 1, 1, 1, 20)[2])
 
     def rates(*corruptions):
-        clips = Clips(model, model.fusions, Runner(folder), FeatureCache(folder), workers=0)
+        clips = BatchRecognizer(model, model.fusions, Runner(folder), FeatureCache(folder), workers=0)
         found = clips.recognise("testing", clips.read(test, [corruptions])[0], dict(model.fusions))
         return {name: jiwer.wer(*([each.text for each in own] for own in (test, found[name]))) for name in found}
 

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from avsr_torch.cli.commands.loading import load_recognizer
-from avsr_torch.cli.commands.writing import write_transcripts
 from avsr_torch.data.corpora.files import MAX_TRANSCRIPT_BYTES, read_text
 from avsr_torch.errors import InputError
 from avsr_torch.language.text_files import decode
+from avsr_torch.recognition.loading import load_recognizer
+from avsr_torch.recognition.transcript_files import write_transcripts
 
 
 def run(file: Path, words: list[str], form: str, out: Path | None, **model: Any) -> int:

@@ -1,19 +1,18 @@
 """`avsr listen`."""
 
-import json
 import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from avsr_torch.cli.commands.loading import load_recognizer
 from avsr_torch.data.media.live import LiveRecording
 from avsr_torch.errors import InputError
 from avsr_torch.recognition.cutting import Event
+from avsr_torch.recognition.formats import event_json
+from avsr_torch.recognition.loading import load_recognizer
 from avsr_torch.recognition.pacing import Pacer, media_of
 
 
@@ -54,5 +53,4 @@ def _print(events: Iterable[Event], partial: bool) -> None:
     """A final event without words only takes back a partial one."""
     for event in events:
         if partial or (event.final and event.words):
-            fields = {"final": event.final, "start": event.start, "end": event.end, "text": event.text}
-            print(json.dumps(fields | {"words": [asdict(word) for word in event.words]}), flush=True)
+            print(event_json(event), flush=True)

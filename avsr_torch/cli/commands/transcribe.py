@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from avsr_torch.cli.commands.loading import load_recognizer
-from avsr_torch.cli.commands.writing import write_transcripts
 from avsr_torch.data.corpora import CorpusFiles
 from avsr_torch.errors import InputError
+from avsr_torch.recognition.loading import load_recognizer
+from avsr_torch.recognition.transcript_files import write_transcripts
 
 
 def run(files: Sequence[Path], form: str, out: Path | None, **model: Any) -> int:

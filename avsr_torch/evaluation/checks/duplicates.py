@@ -7,20 +7,20 @@ from torch import Tensor, nn
 
 from avsr_torch.features.signal import Signal
 
-_FOLDED_FRAMES, _MEASURES = 64, 12
+_FOLDED_FRAMES, _COEFFICIENTS = 64, 12
 _SAME = 0.6  # correlation of two signatures
 _ROWS = 1024
 
 
 def signature(sound: Signal) -> Tensor:
-    """A unit vector of how the measurements flicker from frame to frame, or zeros for no sound.
+    """A unit vector of the signs of the features' second differences, or zeros for no sound.
 
-    Saying the words again does not repeat the flicker, whereas a codec or a change of gain keeps it. Folding the
-    frames onto a fixed length keeps the correlation of two clips, give or take a few hundredths.
+    Saying the words again does not repeat this fine detail, whereas a codec or a change of gain keeps it. Folding
+    the frames onto a fixed length keeps the correlation of two clips, give or take a few hundredths.
     """
-    values, valid = sound.values[:, :_MEASURES], sound.valid
-    flicker = values.diff(2, 0) * (valid[2:] & valid[1:-1] & valid[:-2])[:, None]
-    padded = nn.functional.pad(flicker.sign(), (0, 0, 0, -len(flicker) % _FOLDED_FRAMES))
+    values, valid = sound.values[:, :_COEFFICIENTS], sound.valid
+    detail = values.diff(2, 0) * (valid[2:] & valid[1:-1] & valid[:-2])[:, None]
+    padded = nn.functional.pad(detail.sign(), (0, 0, 0, -len(detail) % _FOLDED_FRAMES))
     return nn.functional.normalize(padded.view(-1, _FOLDED_FRAMES, values.shape[1]).sum(0).flatten(), dim=0)
 
 

@@ -16,7 +16,7 @@ from avsr_torch.data.media import Recording
 from avsr_torch.evaluation.checks.duplicates import same_sound, signature
 from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.language import Grammar
-from avsr_torch.recognition.measuring import CachedSource
+from avsr_torch.recognition.extraction import CachedSource
 from avsr_torch.training.data.examples import Example
 
 ENOUGH_EXAMPLES = 5
@@ -25,7 +25,7 @@ _FEWEST_PICTURES = 12  # a second
 _FULL_SCALE, _MOST_CLIPPED = 0.98, 0.01  # the second is a share of the samples
 _LONG, _LONG_FRAMES = 4, 5 * FRAME_RATE  # times the usual length, and at least this
 
-Parts = Mapping[str, Sequence["Surveyed"]]
+Parts = Mapping[str, Sequence["CheckedClip"]]
 """The usable clips of "train", and of any of "dev" and "test"."""
 
 
@@ -38,16 +38,16 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surveyed:
-    """A clip that can be used, with a line for each of its flaws under the title of their kind."""
+class CheckedClip:
+    """A usable clip. `flaws` maps the title of each kind of flaw that it has to the details."""
 
     example: Example
     flaws: Mapping[str, str]
     signature: Tensor | None
 
     @classmethod
-    def of(cls, example: Example, sources: Mapping[str, CachedSource]) -> "Surveyed":
-        """`example` has been measured by `sources`, so this reads their cache."""
+    def of(cls, example: Example, sources: Mapping[str, CachedSource]) -> "CheckedClip":
+        """The features of `example` are in the cache of `sources` already."""
         clip, flaws, sound = example.utterance.clip, {}, None
         for name, cached in sources.items():
             (signal, decoding), source = cached(clip), cached.source
@@ -72,11 +72,26 @@ class Surveyed:
         return self.example.utterance.cite(str(self.example.utterance.clip.path))
 
 
-def examine(parts: Parts, grammar: Grammar | None) -> list[Finding]:
+def find_faults(parts: Parts, grammar: Grammar | None) -> list[Finding]:
     """Only the findings that have lines."""
     clips = [clip for part in parts.values() for clip in part]
     found = [*_flaws(clips), _overlong(clips), *_repeats(parts), *_words(parts, grammar), _speakers(parts)]
     return [finding for finding in found if finding.lines]
+
+
+def format_findings(parts: Parts, findings: Sequence[Finding]) -> str:
+    """Warnings, then problems, then the size of each part."""
+    lines = []
+    for is_problem, title, details in sorted(findings, key=lambda finding: finding.is_problem):
+        heading = f"{'Problem' if is_problem else 'Warning'}: {title} ({len(details):,})"
+        lines += [heading, *(f"  {detail}" for detail in details), ""]
+    for name, clips in parts.items():
+        minutes = sum(clip.example.length for clip in clips) / FRAME_RATE / 60
+        words = {word for clip in clips for word in clip.example.words}
+        lines.append(f"{name}: {len(clips):,} usable clips, {minutes:.1f} minutes, {len(words):,} different words")
+    problems = sum(finding.is_problem for finding in findings)
+    lines.append(f"Problems: {problems}. Warnings: {len(findings) - problems}." if findings else "All is well.")
+    return "\n".join(lines)
 
 
 def _clipped(recording: Recording) -> float:
@@ -87,7 +102,7 @@ def _clipped(recording: Recording) -> float:
     return loud / samples
 
 
-def _flaws(clips: Sequence[Surveyed]) -> Iterator[Finding]:
+def _flaws(clips: Sequence[CheckedClip]) -> Iterator[Finding]:
     lines = defaultdict(list)
     for clip in clips:
         for title, detail in clip.flaws.items():
@@ -95,7 +110,7 @@ def _flaws(clips: Sequence[Surveyed]) -> Iterator[Finding]:
     return (Finding(False, title, own) for title, own in lines.items())
 
 
-def _overlong(clips: Sequence[Surveyed]) -> Finding:
+def _overlong(clips: Sequence[CheckedClip]) -> Finding:
     paces = [clip.example.length / len(clip.example.words) for clip in clips]
     usual = median(paces) if paces else 0
     lines = [
@@ -113,8 +128,10 @@ def _repeats(parts: Parts) -> Iterator[Finding]:
         index: first_with.setdefault(content_digest(clip.example.utterance.clip), index)
         for index, (_, clip) in enumerate(clips)
     }
-    heard = [(index, clip.signature) for index, (_, clip) in enumerate(clips) if clip.signature is not None]
-    twins |= {heard[later][0]: heard[first][0] for later, first in same_sound([sound for _, sound in heard])}
+    with_sound = [(index, clip.signature) for index, (_, clip) in enumerate(clips) if clip.signature is not None]
+    twins |= {
+        with_sound[later][0]: with_sound[first][0] for later, first in same_sound([sound for _, sound in with_sound])
+    }
     pairs = {index: first for index, first in twins.items() if index != first}
     differing = [(index, first) for index, first in pairs.items() if _text(clips[index][1]) != _text(clips[first][1])]
     indexes = {clip.example.utterance: index for index, (_, clip) in enumerate(clips)}
@@ -131,7 +148,7 @@ def _repeats(parts: Parts) -> Iterator[Finding]:
     yield Finding(True, "One recording with two texts", said)
 
 
-def _text(clip: Surveyed) -> str:
+def _text(clip: CheckedClip) -> str:
     return " ".join(clip.example.words)
 
 

@@ -63,7 +63,7 @@ def expand(entries: Mapping[str, Any], build: Callable[[Any], nn.Module], base: 
     return conditions
 
 
-def reaching(conditions: Sequence[Condition], streams: Mapping[str, Stream]) -> list[Condition]:
+def applicable(conditions: Sequence[Condition], streams: Mapping[str, Stream]) -> list[Condition]:
     """The first condition, and those of the others whose own corruption can change a stream."""
     (base, *others), media = conditions, {stream.source.medium for stream in streams.values()}
     kept = [each for each in others if each.corruptions[-1].stream in media]
@@ -72,7 +72,7 @@ def reaching(conditions: Sequence[Condition], streams: Mapping[str, Stream]) -> 
     return [base, *kept]
 
 
-def check_reach(corruptions: Sequence[nn.Module], streams: Mapping[str, Stream]) -> None:
+def check_applicable(corruptions: Sequence[nn.Module], streams: Mapping[str, Stream]) -> None:
     """Features that were computed elsewhere would stay clean, and be reported as corrupted."""
     media = {stream.source.medium for stream in streams.values()}
     for corruption in corruptions:

@@ -35,7 +35,7 @@ class Fold:
     name: str = "all"
     skipped: Sequence[str] = ()  # a message for each clip that was listed, and is in no part
 
-    def sealed(self) -> "Fold":
+    def without_test_overlap(self) -> "Fold":
         """Without the training and dev clips that share any stretch of a recording with a test clip."""
         tested = overlaps([*self.train, *self.dev], self.test)
         if shared := [each.origin for each in tested]:

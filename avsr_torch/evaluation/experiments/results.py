@@ -27,7 +27,7 @@ _BEFORE_FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uf
 
 
 @dataclass
-class Trial:
+class ConditionResult:
     """Every method's results under one condition."""
 
     name: str
@@ -45,7 +45,7 @@ class Trial:
     def __post_init__(self) -> None:
         self.rejected = {method: [False] * len(texts) for method, texts in self.hypotheses.items()} | self.rejected
 
-    def __add__(self, other: "Trial") -> "Trial":
+    def __add__(self, other: "ConditionResult") -> "ConditionResult":
         """The results of two folds as one. A method that either lacks is dropped."""
         return replace(
             self,
@@ -61,12 +61,12 @@ class Trial:
 
 @dataclass
 class Results:
-    """A run's test clips, and a trial of them for each condition."""
+    """A run's test clips, and their results under each condition."""
 
     title: str
     main: str  # the method that the others are compared with
     clips: list[dict[str, Any]]  # each with its path, start, end, speaker, fold and reference
-    trials: list[Trial]
+    by_condition: list[ConditionResult]
     labels: dict[str, str] = field(default_factory=dict)  # what to call a fusion, where not by its name
     model: str = ""  # a digest, where one model was tested
 
@@ -74,7 +74,7 @@ class Results:
     def read(cls, directory: Path) -> "Results":
         stored = read_json(directory / RESULTS)
         try:
-            results = cls(**stored | {"trials": [Trial(**trial) for trial in stored["trials"]]})
+            results = cls(by_condition=[ConditionResult(**result) for result in stored.pop("trials")], **stored)
             if not (results.counts and results.speakers):
                 raise ValueError("it is empty")
         except (TypeError, KeyError, ValueError, AttributeError) as error:
@@ -91,15 +91,15 @@ class Results:
 
     @cached_property
     def methods(self) -> list[str]:
-        return list(dict.fromkeys(method for trial in self.trials for method in trial.hypotheses))
+        return list(dict.fromkeys(method for result in self.by_condition for method in result.hypotheses))
 
     @cached_property
     def counts(self) -> dict[tuple[str, str], np.ndarray]:
         """`error_counts`, by condition and method."""
         return {
-            (trial.name, method): error_counts(self.references, texts)
-            for trial in self.trials
-            for method, texts in trial.hypotheses.items()
+            (result.name, method): error_counts(self.references, texts)
+            for result in self.by_condition
+            for method, texts in result.hypotheses.items()
         }
 
     @cached_property
@@ -108,7 +108,7 @@ class Results:
 
     def metrics_of(self, condition: str, method: str, clips: Sequence[int]) -> dict[str, Any]:
         """The errors on those clips before rejection, and the fraction of them that is `rejected`."""
-        rejected = next(trial.rejected[method] for trial in self.trials if trial.name == condition)
+        rejected = next(result.rejected[method] for result in self.by_condition if result.name == condition)
         return summarise(self.counts[condition, method][clips]) | {"rejected": float(np.mean(np.take(rejected, clips)))}
 
     @cached_property
@@ -122,7 +122,9 @@ class Results:
     @cached_property
     def rejecting(self) -> list[str]:
         """The methods that rejected any clip."""
-        return [method for method in self.methods if any(any(each.rejected.get(method, ())) for each in self.trials)]
+        return [
+            method for method in self.methods if any(any(each.rejected.get(method, ())) for each in self.by_condition)
+        ]
 
     def label(self, method: str) -> str:
         fusion = method.removesuffix(ORACLE)
@@ -130,15 +132,16 @@ class Results:
 
     def write(self, directory: Path) -> None:
         """Write `results.json`, and for the main method in the first condition `metrics.json` and `hypotheses.csv`."""
-        first = self.trials[0]
+        first = self.by_condition[0]
         metrics = {"fusion": self.main, "condition": first.name, **self.metrics[first.name, self.main]}
         if len(self.metrics) > 1:
             metrics["conditions"] = {
-                trial.name: {method: self.metrics[trial.name, method] for method in trial.hypotheses}
-                for trial in self.trials
+                result.name: {method: self.metrics[result.name, method] for method in result.hypotheses}
+                for result in self.by_condition
             }
         remove_report(directory)
-        write_json(directory / RESULTS, asdict(self), indent=None)
+        stored = {"trials" if name == "by_condition" else name: value for name, value in asdict(self).items()}
+        write_json(directory / RESULTS, stored, indent=None)
         write_json(directory / _METRICS, metrics)
         rows = zip(self.clips, first.hypotheses[self.main], first.rejected[self.main], strict=True)
         write_csv(directory / _HYPOTHESES, [clip | {"hypothesis": text, "rejected": no} for clip, text, no in rows])
@@ -157,16 +160,16 @@ def merged(runs: Sequence[Results]) -> Results | None:
         return None
     if any((run.model, run.clips) != (first.model, first.clips) for run in runs):
         return None
-    trials: dict[str, Trial] = {}
-    for trial in (trial for run in runs for trial in run.trials):
-        seen = trials.get(trial.name, trial)
-        trials[trial.name] = replace(
-            trial if trial.chosen else seen,
-            hypotheses=seen.hypotheses | trial.hypotheses,
-            rejected=seen.rejected | trial.rejected,
-            weights=seen.weights | trial.weights,
+    by_condition: dict[str, ConditionResult] = {}
+    for result in (result for run in runs for result in run.by_condition):
+        seen = by_condition.get(result.name, result)
+        by_condition[result.name] = replace(
+            result if result.chosen else seen,
+            hypotheses=seen.hypotheses | result.hypotheses,
+            rejected=seen.rejected | result.rejected,
+            weights=seen.weights | result.weights,
         )
-    return replace(first, main=runs[-1].main, trials=list(trials.values()))
+    return replace(first, main=runs[-1].main, by_condition=list(by_condition.values()))
 
 
 def remove_results(directory: Path) -> None:
@@ -176,7 +179,7 @@ def remove_results(directory: Path) -> None:
 
 
 def remove_report(directory: Path) -> None:
-    """What a user put beside its files stays."""
+    """Remove the files that the last report lists as its own, and no others."""
     if (listed := directory / REPORT_FILES).is_file():
         names = listed.read_bytes().split(b"\0")
         for path in [path for path in listed.parent.iterdir() if os.fsencode(path.name) in names]:

@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.results import ORACLE, REPORT_FILES, Results, merged, remove_report, write_csv
 from avsr_torch.evaluation.reports import plots, tables
+from avsr_torch.evaluation.reports.job_records import natural_order
 from avsr_torch.evaluation.reports.runs import Run, differences, find_runs, ranking, unfinished_jobs
-from avsr_torch.evaluation.reports.sweeps import natural
 
 _COMMONEST = 6
 _TABLES = {
@@ -36,9 +36,9 @@ def summary(directory: Path) -> str:
     """Write the report. Returns a sweep's ranking, and then the path of the page."""
     (runs, earlier), lines = find_runs(directory), []
     if runs[0].directory != directory:
-        lines.append(f"{'job':>4}  {runs[0].measure + ' WER':>8}  settings")
+        lines.append(f"{'job':>4}  {runs[0].ranked_on + ' WER':>8}  settings")
         for row in ranking(runs):
-            wer = row[f"{runs[0].measure}_wer"]
+            wer = row[f"{runs[0].ranked_on}_wer"]
             lines.append(f"{row['job']:>4}  {'-' if wer is None else format(wer, '.2%'):>8}  {row['settings']}")
         if earlier:
             names = ", ".join(run.directory.name for run in earlier)
@@ -81,11 +81,13 @@ def _replacing(directory: Path) -> Iterator[Path]:
 
 
 def _sweep(directory: Path, runs: Sequence[Run], earlier: Sequence[Run], folder: Path) -> dict[str, Any]:
-    rows, settings, measure = ranking(runs), differences(runs), runs[0].measure
+    rows, settings, ranked_on = ranking(runs), differences(runs), runs[0].ranked_on
     write_csv(folder / "sweep.csv", [row | each for row, each in zip(rows, settings, strict=True)])
-    bars = {f"{row['job']}: {row['settings']}": wer for row in rows if (wer := row[f"{measure}_wer"]) is not None}
-    figure = _picture(plots.sweep_figure(bars, measure), folder / "sweep.png") if bars else None
-    tested = [run.results for run in sorted(runs, key=lambda run: natural(run.directory)) if run.results is not None]
+    bars = {f"{row['job']}: {row['settings']}": wer for row in rows if (wer := row[f"{ranked_on}_wer"]) is not None}
+    figure = _picture(plots.sweep_figure(bars, ranked_on), folder / "sweep.png") if bars else None
+    tested = [
+        run.results for run in sorted(runs, key=lambda run: natural_order(run.directory)) if run.results is not None
+    ]
     if len(tested) == len(runs) and (together := merged(tested)):
         shared = {name: value for name, value in runs[0].settings.items() if name not in settings[0]}
         sections = [_section(Run(directory, shared, together, {}, None), folder, heading="All jobs together")]
@@ -95,7 +97,7 @@ def _sweep(directory: Path, runs: Sequence[Run], earlier: Sequence[Run], folder:
             for run, row in zip(runs, rows, strict=True)
         ]
     others = {"earlier": ranking([*runs, *earlier])[len(runs) :], "unfinished": unfinished_jobs(directory)}
-    return {"sweep": {"rows": rows, "measure": measure, "figure": figure, **others}, "sections": sections}
+    return {"sweep": {"rows": rows, "ranked_on": ranked_on, "figure": figure, **others}, "sections": sections}
 
 
 def _section(run: Run, folder: Path, prefix: str = "", heading: str = "") -> dict[str, Any]:
@@ -117,11 +119,11 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
     for name, table in rows.items():
         if table:
             write_csv(folder / f"{prefix}{name}.csv", table)
-    main, first = results.label(results.main), results.trials[0].name
+    main, first = results.label(results.main), results.by_condition[0].name
     figures = {}
-    for number, (series, trials) in enumerate(plots.series_of(results).items(), 1):
+    for number, (series, by_condition) in enumerate(plots.series_of(results).items(), 1):
         name = "-".join(["errors", str(number), *re.findall("[a-z0-9]+", series.lower())[:4]])[:60]
-        figures[series] = _picture(plots.error_figure(results, series, trials), folder / f"{prefix}{name}.png")
+        figures[series] = _picture(plots.error_figure(results, series, by_condition), folder / f"{prefix}{name}.png")
     mistakes: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for row in rows["confusions"]:
         mistakes[row["method"]][row["said"], row["recognised"]] += row["count"]
@@ -129,10 +131,10 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
     for row in rows["speakers"]:
         by_speaker[row["speaker"], row["method"]].append(row)
     choices = matrix = None
-    if any(trial.chosen for trial in results.trials):
+    if any(result.chosen for result in results.by_condition):
         choices = _picture(plots.choice_figure(results), folder / f"{prefix}msp-choices.png")
     if main in mistakes:
-        title = f"{main}, {'all conditions' if len(results.trials) > 1 else first}"
+        title = f"{main}, {'all conditions' if len(results.by_condition) > 1 else first}"
         matrix = _picture(plots.confusion_figure(mistakes[main], title), folder / f"{prefix}confusions.png")
     return {
         "results": results,
@@ -149,7 +151,7 @@ def _test(results: Results, folder: Path, prefix: str) -> dict[str, Any]:
         "by_speaker": {key: (own[0]["wer"], mean(row["wer"] for row in own)) for key, own in by_speaker.items()},
         "commonest": {method: counts.most_common(_COMMONEST) for method, counts in mistakes.items()},
         "conditions": rows["conditions"],
-        "streams": list(dict.fromkeys(stream for trial in results.trials for stream in trial.valid)),
+        "streams": list(dict.fromkeys(stream for result in results.by_condition for stream in result.valid)),
         "figures": figures,
         "choices": choices,
         "matrix": matrix,

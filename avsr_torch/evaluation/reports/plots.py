@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from avsr_torch.evaluation.experiments.results import ORACLE, Results, Trial
+from avsr_torch.evaluation.experiments.results import ORACLE, ConditionResult, Results
 from avsr_torch.features.signal import FRAME_RATE
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then some of Paul Tol's.
@@ -46,14 +46,16 @@ def style() -> Iterator[None]:
         yield
 
 
-def series_of(results: Results) -> dict[str, list[Trial]]:
-    """Each series' trials, after the undamaged one. Without any series, all trials make one."""
-    base = [trial for trial in results.trials if not trial.series]
-    names = dict.fromkeys(trial.series for trial in results.trials if trial.series)
-    return {name: [*base, *(trial for trial in results.trials if trial.series == name)] for name in names} or {"": base}
+def series_of(results: Results) -> dict[str, list[ConditionResult]]:
+    """Each series' results, after the clean condition's. Without any series, all results make one."""
+    base = [result for result in results.by_condition if not result.series]
+    names = dict.fromkeys(result.series for result in results.by_condition if result.series)
+    return {name: [*base, *(result for result in results.by_condition if result.series == name)] for name in names} or {
+        "": base
+    }
 
 
-def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figure:
+def error_figure(results: Results, series: str, by_condition: Sequence[ConditionResult]) -> Figure:
     """Word error rate against the level of corruption, a line for each method, with 95% intervals."""
     labels = [_legible(results.label(method)) for method in results.methods]
     figure = Figure(figsize=(6 + 0.07 * max(map(len, labels)), 3.6))
@@ -61,9 +63,9 @@ def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figu
     methods, handles, top = results.methods, [], 5.0
     fusions = dict.fromkeys(method.removesuffix(ORACLE) for method in methods)
     looks = dict(zip(fusions, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
-    spread = 0.3 if len(trials) > 1 else 0.8  # side by side, so that the intervals can be told apart
+    spread = 0.3 if len(by_condition) > 1 else 0.8  # side by side, so that the intervals can be told apart
     for number, method in enumerate(methods):
-        cells = [(x, results.metrics.get((trial.name, method))) for x, trial in enumerate(trials)]
+        cells = [(x, results.metrics.get((result.name, method))) for x, result in enumerate(by_condition)]
         points = [(x, cell["wer"], *cell["confidence_interval"]) for x, cell in cells if cell]
         x, wer, low, high = np.reshape(points, (-1, 4)).T * [[1], [100], [100], [100]]
         x = x + spread * ((number + 0.5) / len(methods) - 0.5)
@@ -73,10 +75,10 @@ def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figu
         axes.vlines(x, low, high, color=colour, linewidth=0.8, alpha=0.6)
         handles += axes.plot(x, wer, color=colour, marker=marker, markersize=4, lw=width, clip_on=False, **oracle)
         top = max(top, *high, 0)
-    axes.set_xticks(range(len(trials)), [_tick(trial) for trial in trials])
-    _mark_losses(axes, trials)
-    reached = ", and in brackets what was reached" * any(trial.kbps and trial.level for trial in trials)
-    axes.set(xlabel=_legible(series, 60) + reached, xlim=(-0.45, len(trials) - 0.55))
+    axes.set_xticks(range(len(by_condition)), [_tick(result) for result in by_condition])
+    _mark_losses(axes, by_condition)
+    reached = ", and in brackets what was reached" * any(result.kbps and result.level for result in by_condition)
+    axes.set(xlabel=_legible(series, 60) + reached, xlim=(-0.45, len(by_condition) - 0.55))
     _error_axis(axes, top)
     figure.legend(handles, labels, loc="outside right center")
     return figure
@@ -84,27 +86,27 @@ def error_figure(results: Results, series: str, trials: Sequence[Trial]) -> Figu
 
 def choice_figure(results: Results) -> Figure:
     """The combination of streams that MSP took on each frame of the first clips, and its share of all frames."""
-    trials = [trial for trial in results.trials if trial.chosen]
-    names = list(trials[0].chosen)
+    by_condition = [result for result in results.by_condition if result.chosen]
+    names = list(by_condition[0].chosen)
     colours = _combination_colours(names, results.methods)
-    figure = Figure(figsize=(9, 1.3 + 0.2 * len(trials)))
+    figure = Figure(figsize=(9, 1.3 + 0.2 * len(by_condition)))
     timeline, shares = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1])
-    lengths = [max(lengths) for lengths in zip(*(map(len, trial.timelines) for trial in trials), strict=False)]
+    lengths = [max(lengths) for lengths in zip(*(map(len, result.timelines) for result in by_condition), strict=False)]
     starts = np.cumsum([0, *lengths])
-    picture = np.full((len(trials), max(starts[-1], 1)), -1)
-    for row, trial in enumerate(trials):
-        for start, choices in zip(starts[:-1], trial.timelines, strict=False):
+    picture = np.full((len(by_condition), max(starts[-1], 1)), -1)
+    for row, result in enumerate(by_condition):
+        for start, choices in zip(starts[:-1], result.timelines, strict=False):
             picture[row, start : start + len(choices)] = choices
-        parts = np.array(list(trial.chosen.values())) * 100 / max(trial.frames, 1)
+        parts = np.array(list(result.chosen.values())) * 100 / max(result.frames, 1)
         shares.barh(row, parts, 0.85, parts.cumsum() - parts, color=colours)
-    extent = (0, picture.shape[1] / FRAME_RATE, len(trials) - 0.5, -0.5)
+    extent = (0, picture.shape[1] / FRAME_RATE, len(by_condition) - 0.5, -0.5)
     palette = ListedColormap([_NOTHING, *colours])
     timeline.imshow(
         picture, palette, vmin=-1.5, vmax=len(names) - 0.5, extent=extent, aspect="auto", interpolation="none"
     )
-    timeline.hlines(np.arange(len(trials) + 1) - 0.5, *extent[:2], color="white", linewidth=2)
+    timeline.hlines(np.arange(len(by_condition) + 1) - 0.5, *extent[:2], color="white", linewidth=2)
     timeline.vlines(starts[1:-1] / FRAME_RATE, *extent[2:], color="white", linewidth=3)
-    timeline.set_yticks(range(len(trials)), [_legible(trial.name) for trial in trials])
+    timeline.set_yticks(range(len(by_condition)), [_legible(result.name) for result in by_condition])
     timeline.set_xlabel("time through the first test clips (s)")
     said = timeline.secondary_xaxis("top")
     middles = (starts[:-1] + starts[1:]) / 2 / FRAME_RATE
@@ -155,9 +157,9 @@ def sweep_figure(rates: Mapping[str, float], clips: str) -> Figure:
     return figure
 
 
-def _mark_losses(axes: Axes, trials: Sequence[Trial]) -> None:
+def _mark_losses(axes: Axes, by_condition: Sequence[ConditionResult]) -> None:
     """Where the face is lost the sound carries on alone, which can make worse damage look milder."""
-    shares = [{name: count / max(trial.frames, 1) for name, count in trial.valid.items()} for trial in trials]
+    shares = [{name: count / max(result.frames, 1) for name, count in result.valid.items()} for result in by_condition]
     for x, own in enumerate(shares):
         lost = [
             f"{_legible(name, 10)}\n{share:.0%}"
@@ -185,10 +187,10 @@ def _combination_colours(names: Sequence[str], methods: Sequence[str]) -> list[s
     return [own.get(name) or next(others) for name in names]
 
 
-def _tick(trial: Trial) -> str:
-    if trial.level is None:
-        return _legible(trial.name)
-    return f"{trial.level:g}" + (f"\n[{np.mean(trial.kbps):.0f}]" if trial.kbps else "")
+def _tick(result: ConditionResult) -> str:
+    if result.level is None:
+        return _legible(result.name)
+    return f"{result.level:g}" + (f"\n[{np.mean(result.kbps):.0f}]" if result.kbps else "")
 
 
 def _legible(text: str, width: int = 32) -> str:

@@ -9,7 +9,7 @@ import yaml
 
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.results import RESULTS, Results, read_json
-from avsr_torch.evaluation.reports.sweeps import BESIDE_RESULTS, RECORD, Job, jobs_in, natural
+from avsr_torch.evaluation.reports.job_records import NO_EFFECT_ON_RESULTS, RECORD, Job, jobs_in, natural_order
 
 _TRAINING = "training.json"
 _CONFIGS = ("train.yaml", "evaluate.yaml")
@@ -39,14 +39,14 @@ class Run:
         return cls(directory, settings, results, dev_wer, training.get("fusion"))
 
     @property
-    def measure(self) -> str:
+    def ranked_on(self) -> str:
         """What it is ranked by. A model that was trained is never chosen by its test clips."""
         return "test" if self.fusion is None else "dev"
 
     @property
-    def rank(self) -> float | None:
+    def ranking_wer(self) -> float | None:
         """The default fusion's error rate on the dev clips, or for a job that only tested, the one that it found."""
-        return self.test_wer if self.measure == "test" else self.dev_wer.get(self.fusion or "")
+        return self.test_wer if self.ranked_on == "test" else self.dev_wer.get(self.fusion or "")
 
     @property
     def test_wer(self) -> float | None:
@@ -58,7 +58,7 @@ def find_runs(directory: Path) -> tuple[list[Run], list[Run]]:
     if not directory.is_dir():
         raise InputError(f"{directory}: there is no such folder")
     jobs = jobs_in(directory)
-    folders = sorted((path for path in directory.iterdir() if _written(path)), key=natural)
+    folders = sorted((path for path in directory.iterdir() if _written(path)), key=natural_order)
     if _written(directory) > max((_written(folder, (RECORD,)) for folder in jobs), default=0):
         return [Run.read(directory)], []
     folders = [folder for folder in folders if folder not in jobs or jobs[folder].finished]
@@ -66,7 +66,7 @@ def find_runs(directory: Path) -> tuple[list[Run], list[Run]]:
         raise InputError(f"{directory}: holds no finished run; give the output_dir of avsr train or avsr evaluate")
     sweeps = {folder: jobs[folder].sweep if folder in jobs else "" for folder in folders}
     last = max(sweeps.values())
-    runs = sorted(map(Run.read, folders), key=lambda run: (run.measure, run.rank is None, run.rank))
+    runs = sorted(map(Run.read, folders), key=lambda run: (run.ranked_on, run.ranking_wer is None, run.ranking_wer))
     return [r for r in runs if sweeps[r.directory] == last], [r for r in runs if sweeps[r.directory] != last]
 
 
@@ -94,7 +94,7 @@ def ranking(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 def differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Each run's values of the settings that are not the same in all."""
-    names = dict.fromkeys(name for run in runs for name in run.settings if name not in BESIDE_RESULTS)
+    names = dict.fromkeys(name for run in runs for name in run.settings if name not in NO_EFFECT_ON_RESULTS)
     differing = [name for name in names if len({repr(run.settings.get(name)) for run in runs}) > 1]
     return [{name: run.settings[name] for name in differing if name in run.settings} for run in runs]
 

@@ -16,15 +16,15 @@ def error_rows(results: Results) -> Rows:
     """Each method under each condition."""
     return [
         {
-            "condition": trial.name,
-            "series": trial.series,
-            "level": trial.level,
+            "condition": result.name,
+            "series": result.series,
+            "level": result.level,
             "method": results.label(method),
-            **_flat(results.metrics[trial.name, method]),
-            "audio_weight": median(trial.weights[method]) if method in trial.weights else None,
+            **_flat(results.metrics[result.name, method]),
+            "audio_weight": median(result.weights[method]) if method in result.weights else None,
         }
-        for trial in results.trials
-        for method in trial.hypotheses
+        for result in results.by_condition
+        for method in result.hypotheses
     ]
 
 
@@ -34,20 +34,20 @@ def significance_rows(results: Results) -> Rows:
     `p_holm` allows for all the comparisons that share a first method in one condition.
     """
     rows: Rows = []
-    for trial in results.trials:
-        methods = sorted(trial.hypotheses, key=lambda method: method != results.main)
-        errors = {method: results.counts[trial.name, method][:, 1:].sum(1) for method in methods}
+    for result in results.by_condition:
+        methods = sorted(result.hypotheses, key=lambda method: method != results.main)
+        errors = {method: results.counts[result.name, method][:, 1:].sum(1) for method in methods}
         p = {frozenset(pair): paired_test(errors[pair[0]], errors[pair[1]]) for pair in combinations(methods, 2)}
         for method in methods:
             others = [other for other in methods if other != method]
             values = [p[frozenset((method, other))] for other in others]
             rows += [
                 {
-                    "condition": trial.name,
+                    "condition": result.name,
                     "method": results.label(method),
                     "other": results.label(other),
-                    "wer_difference": results.metrics[trial.name, method]["wer"]
-                    - results.metrics[trial.name, other]["wer"],
+                    "wer_difference": results.metrics[result.name, method]["wer"]
+                    - results.metrics[result.name, other]["wer"],
                     "p": value,
                     "p_holm": adjusted,
                 }
@@ -70,9 +70,9 @@ def speaker_rows(results: Results) -> Rows:
 
 def confusion_rows(results: Results) -> Rows:
     return [
-        {"condition": trial.name, "method": results.label(method), "said": said, "recognised": heard, "count": count}
-        for trial in results.trials
-        for method, texts in trial.hypotheses.items()
+        {"condition": result.name, "method": results.label(method), "said": said, "recognised": heard, "count": count}
+        for result in results.by_condition
+        for method, texts in result.hypotheses.items()
         for (said, heard), count in confusions(results.references, texts).most_common()
     ]
 
@@ -80,22 +80,26 @@ def confusion_rows(results: Results) -> Rows:
 def condition_rows(results: Results) -> Rows:
     """What each condition did to the clips, and the share of frames on which MSP took each combination."""
     rows = []
-    for trial in results.trials:
-        frames = max(trial.frames, 1)
-        row: dict[str, Any] = {"condition": trial.name}
-        row |= {f"valid {stream}": count / frames for stream, count in trial.valid.items()}
-        row |= {f"msp chose {streams}": count / frames for streams, count in trial.chosen.items()}
-        if trial.kbps:
-            row |= {"kbps": float(np.mean(trial.kbps)), "kbps_lowest": min(trial.kbps), "kbps_highest": max(trial.kbps)}
+    for result in results.by_condition:
+        frames = max(result.frames, 1)
+        row: dict[str, Any] = {"condition": result.name}
+        row |= {f"valid {stream}": count / frames for stream, count in result.valid.items()}
+        row |= {f"msp chose {streams}": count / frames for streams, count in result.chosen.items()}
+        if result.kbps:
+            row |= {
+                "kbps": float(np.mean(result.kbps)),
+                "kbps_lowest": min(result.kbps),
+                "kbps_highest": max(result.kbps),
+            }
         rows.append(row)
     return rows
 
 
 def hypothesis_rows(results: Results) -> Rows:
     return [
-        {"condition": trial.name, **clip}
-        | {f"by {results.label(method)}": texts[index] for method, texts in trial.hypotheses.items()}
-        for trial in results.trials
+        {"condition": result.name, **clip}
+        | {f"by {results.label(method)}": texts[index] for method, texts in result.hypotheses.items()}
+        for result in results.by_condition
         for index, clip in enumerate(results.clips)
     ]
 

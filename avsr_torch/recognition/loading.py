@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 
 from avsr_torch.errors import InputError
-from avsr_torch.jobs.imports import locate
-from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.imports import locate
+from avsr_torch.recognition.recognizer import Recognizer
 
 
 def load_recognizer(

@@ -9,7 +9,7 @@ import torch
 
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Frames, Recording, write_media
-from avsr_torch.recognition import measuring
+from avsr_torch.recognition import extraction
 from tests.commands import DRAWN_FACE, avsr
 
 SETTINGS = [*DRAWN_FACE, "data.workers=0"]
@@ -44,13 +44,13 @@ def test_a_folder_is_checked_and_then_trained_on_with_no_more_decoding(clips, tm
     assert [title for title in sections(printed) if "Problem" in title] == ["Problem: Clips that can't be used"]
     assert "train: 36 usable clips" in printed
 
-    opened, recording = [], measuring.CorruptedRecording
+    opened, recording = [], extraction.CorruptedRecording
 
     def spy(clip, corruptions, *others):
         opened.extend([] if corruptions else [clip.path.name])
         return recording(clip, corruptions, *others)
 
-    monkeypatch.setattr(measuring, "CorruptedRecording", spy)
+    monkeypatch.setattr(extraction, "CorruptedRecording", spy)
     brief = ["model.flat_start_iterations=1", "model.iterations=1", "model.joint_iterations=0", "model.mixtures=1"]
     brief += [f"stages.{stage}=null" for stage in ("sequence", "noise", "asynchrony", "weighting")]
     assert avsr("train", f"data.train={tmp_path}", *SETTINGS, cache, *brief, f"output_dir={tmp_path / '.run'}") == 0

@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 import weakref
+from collections import Counter
 from datetime import timedelta
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -16,16 +17,18 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.multiprocessing import ProcessRaisedException
 from torch.testing import assert_close
 
 from avsr_torch.jobs import recipes
+from avsr_torch.training import launch
 from avsr_torch.training.data import batches
 from avsr_torch.training.data.batches import Batches
 from avsr_torch.training.running import ranks
 from avsr_torch.training.running.runner import Runner
 from avsr_torch.training.stages.gmm import stage
 from tests.commands import avsr
-from tests.evaluation.reports import rows
+from tests.evaluation.reports.reading import rows
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="ranks are not forked")
 
@@ -90,6 +93,43 @@ def meeting():
 def after_the_flat_start(monkeypatch, accident):
     real = stage.flat_start
     monkeypatch.setattr(stage, "flat_start", lambda *arguments: (real(*arguments), accident()))
+
+
+def test_a_function_runs_in_a_process_group_only_if_there_are_several_ranks():
+    def ranks_of(offset):
+        return torch.distributed.is_initialized(), ranks.gathered(offset + ranks.rank())
+
+    assert launch(ranks_of, 10) == (False, [10])
+    assert launch(ranks_of, 10, devices=2) == (True, [10, 11])
+    assert not torch.distributed.is_initialized()
+
+
+def test_an_unforeseen_error_in_a_rank_keeps_its_traceback():
+    with pytest.raises(ProcessRaisedException, match="ZeroDivisionError"):
+        launch(lambda: ranks.gathered(1 / (1 - ranks.rank())), devices=2)
+
+
+def test_ranks_of_one_machine_listen_on_loopback_alone(monkeypatch):
+    names = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
+    assert launch(lambda: {os.environ[name] for name in names}, devices=2) == {socket.if_indextoname(1)}
+
+
+def test_one_rank_logs_and_lightnings_callbacks_stop_and_save_on_two(synthetic, tmp_path):
+    callbacks = (
+        "+callbacks.best={_target_:pytorch_lightning.callbacks.ModelCheckpoint,monitor:val_wer}",
+        "+callbacks.stop={_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val_wer,min_delta:9,patience:1}",
+    )
+    network = "stages.networks.streams.audio.schedule.epochs=9", "+stages.networks.streams.audio.network.width=64"
+    options = *synthetic.overrides, "model=hybrid", "streams=[audio]", *network, *callbacks, "logger=csv"
+    assert avsr("train", *options, "trainer.devices=2", f"output_dir={tmp_path}") == 0
+    (log,) = (tmp_path / "csv").iterdir()
+    steps = [row["step"] for row in rows(log / "metrics.csv") if row["val_wer"]]
+    assert len(steps) == len(set(steps)) > 0
+    epochs = Counter(row["stage"] for row in rows(tmp_path / "metrics.csv") if row["loss"])
+    assert max(epochs.values()) == 2
+    assert list(tmp_path.rglob("epoch=*.ckpt"))
 
 
 def test_every_stage_on_three_ranks_gives_the_model_of_one_process(synthetic, tmp_path):

@@ -24,7 +24,7 @@ Reader = Callable[[Scores], Sequence[Any]]
 """Makes one result for each clip of a batch."""
 
 
-class Tester:
+class BatchRecognizer:
     """Reads and scores the streams that `fusions` need, and no others."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Tester:
     def read(
         self, utterances: Sequence[Utterance], versions: Sequence[Sequence[nn.Module]], title: str = "reading the clips"
     ) -> list[list[Example]]:
-        """The examples under each of `versions` of corruption. What the first version lacks is told.
+        """The examples under each of `versions` of corruption. The first version's warnings are logged.
 
         Raises:
             InputError: a clip can't be read. Leaving it out would change the error rate.

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from avsr_torch.cli.commands.failures import report_failure
 from avsr_torch.errors import InputError
-from avsr_torch.recognition import Transcript
-from avsr_torch.recognition.formats import FORMATS, ctm_name
+from avsr_torch.recognition.formats import FORMATS, ctm_name, failure_json
+from avsr_torch.recognition.transcript import Transcript
 
 
 def write_transcripts(files: Sequence[Path], make: Callable[[Path], Transcript], form: str, out: Path | None) -> int:
@@ -38,6 +37,12 @@ def write_transcripts(files: Sequence[Path], make: Callable[[Path], Transcript],
             status = 1
             report_failure(path, error, as_json=form == "json" and out is None)
     return status
+
+
+def report_failure(path: Path, error: InputError, as_json: bool) -> None:
+    print(error, file=sys.stderr)
+    if as_json:
+        print(failure_json(path, error), flush=True)
 
 
 def _names_a_file(out: Path, form: str, count: int) -> bool:

@@ -5,10 +5,10 @@ import pytest
 import srt
 
 from avsr_torch.cli import arguments
-from avsr_torch.cli.commands.writing import write_transcripts
 from avsr_torch.errors import InputError
 from avsr_torch.recognition import Transcript, Word
 from avsr_torch.recognition.formats import FORMATS
+from avsr_torch.recognition.transcript_files import write_transcripts
 
 
 @pytest.fixture(autouse=True)

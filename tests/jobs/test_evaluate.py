@@ -4,7 +4,7 @@ import json
 from avsr_torch import Recognizer
 from avsr_torch.data.corpora import read_manifest
 from tests.commands import avsr
-from tests.evaluation.reports import rows
+from tests.evaluation.reports.reading import rows
 
 CONDITION = "+conditions.white={_target_:avsr_torch.data.corruption.WhiteNoise,snr:40}"  # so that trials are kept
 

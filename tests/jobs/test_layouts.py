@@ -7,7 +7,7 @@ import pytest
 from avsr_torch import Recognizer
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.synthetic import write_corpus
-from avsr_torch.jobs import sweep
+from avsr_torch.jobs.sweeps import sweep
 from tests.commands import QUICK, avsr
 
 SOUND_ONLY = [*QUICK, "streams=[audio]"]

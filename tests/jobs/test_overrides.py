@@ -40,6 +40,7 @@ def test_the_built_in_settings_have_the_right_types(experiment):
     [
         ("overwrite=no", "overwrite must be true or false, got 'no'"),
         ("model.skips=off", "model.skips must be true or false"),
+        ("trainer.timeout=0", "trainer.timeout must be a whole number from 1 up"),
         ("seed=first", "seed must be a whole number"),
         ("model.variance_floor=low", "model.variance_floor must be a number"),
         ("data.workers=-1", "data.workers must be null or a whole number from 0 up"),
@@ -48,3 +49,9 @@ def test_the_built_in_settings_have_the_right_types(experiment):
 )
 def test_a_mistaken_value_is_refused_before_any_file_is_read(override, message):
     assert message in avsr("train", "data.train=absent.csv", override)
+
+
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_a_group_set_to_null_is_answered_with_its_options(command, capsys):
+    assert avsr(command, "data.train=absent.csv", "video=null") == 1
+    assert "video can't be null: choose from appearance" in capsys.readouterr().err

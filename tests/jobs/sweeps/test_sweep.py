@@ -12,12 +12,13 @@ import torch
 from avsr_torch.data.cache import CacheError
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.results import read_json, write_json
-from avsr_torch.evaluation.reports import sweeps
-from avsr_torch.evaluation.reports.sweeps import Job, claim
-from avsr_torch.jobs import config as jobs
-from avsr_torch.jobs import launchers
-from avsr_torch.jobs.launch import launch
-from tests.evaluation.reports import Page, rows
+from avsr_torch.evaluation.reports.job_records import Job, jobs_in
+from avsr_torch.jobs.config import error_message
+from avsr_torch.jobs.hydra_main import run_command
+from avsr_torch.jobs.records import save_settings
+from avsr_torch.jobs.sweeps import folders, launchers
+from avsr_torch.jobs.sweeps.folders import claim
+from tests.evaluation.reports.reading import Page, rows
 
 
 class Study:
@@ -34,7 +35,7 @@ class Study:
             raise self.faults[config.seed]
         dev_wer = {"audio": 1 / config.seed} if config.seed else {}
         write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": "audio"})
-        jobs.keep_config(config, directory / "train.yaml")
+        save_settings("train", config, directory)
         return dev_wer.get("audio", math.nan)
 
     def __call__(self, seeds, *more):
@@ -45,7 +46,7 @@ class Study:
             patch("avsr_torch.evaluation.reports.plots.Figure.savefig", autospec=True),
         ):
             try:
-                return launch("train", self.job, overrides)
+                return run_command("train", self.job, overrides)
             except SystemExit as stop:
                 return stop.code
 
@@ -122,16 +123,16 @@ def test_jobs_that_start_together_get_a_folder_each_and_a_jobs_tasks_share_their
             return claimed
 
     with ThreadPoolExecutor(8) as pool:
-        folders = list(pool.map(folder, range(16)))
-    assert folders[::2] == folders[1::2]
-    assert len(set(folders)) == 8
+        claimed = list(pool.map(folder, range(16)))
+    assert claimed[::2] == claimed[1::2]
+    assert len(set(claimed)) == 8
 
 
 def test_a_task_that_starts_late_leaves_the_first_ones_error(tmp_path):
     job = Job("same", "2026", 0, [])
     replace(job, error="no such file").write(tmp_path / "0")
     with claim(tmp_path, tmp_path / "0", job, first_task=False):
-        assert sweeps.jobs_in(tmp_path)[tmp_path / "0"].error == "no such file"
+        assert jobs_in(tmp_path)[tmp_path / "0"].error == "no such file"
 
 
 def test_a_job_that_another_sweep_is_running_is_waited_for_and_not_done_twice(tmp_path):
@@ -140,7 +141,7 @@ def test_a_job_that_another_sweep_is_running_is_waited_for_and_not_done_twice(tm
             return folder.name, job.finished, job.wer
 
     waiting = Event()
-    with ThreadPoolExecutor(1) as pool, patch.object(sweeps.log, "info", lambda *_: waiting.set()):
+    with ThreadPoolExecutor(1) as pool, patch.object(folders.log, "info", lambda *_: waiting.set()):
         with claim(tmp_path, tmp_path / "0", Job("same", "2026", 0, [])) as (folder, job):
             second = pool.submit(again)
             assert waiting.wait(60)
@@ -162,4 +163,4 @@ def test_a_workers_error_is_told_without_its_traceback():
 
     with pytest.raises(CacheError) as caught:
         list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=fail))
-    assert jobs.explained(caught.value) == "cache: no room"
+    assert error_message(caught.value) == "cache: no room"

@@ -4,7 +4,7 @@ from types import ModuleType
 
 import pytest
 
-from avsr_torch.jobs.imports import locate
+from avsr_torch.recognition.imports import locate
 
 
 @pytest.fixture(autouse=True)

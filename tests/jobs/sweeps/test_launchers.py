@@ -1,20 +1,20 @@
 """Real jobs under Hydra's launchers. Slurm's commands are stand-ins."""
 
-import math
 import os
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import submitit
-import torch
 from omegaconf import OmegaConf
 
 from avsr_torch import Recognizer
-from avsr_torch.evaluation.experiments.results import read_json
+from avsr_torch.evaluation.experiments.results import read_json, write_json
 from avsr_torch.features.audio import SoundSource
-from avsr_torch.jobs import launchers
+from avsr_torch.jobs.hydra_main import run_command
+from avsr_torch.jobs.sweeps import launchers, submitit_launchers
 from tests.commands import avsr
-from tests.evaluation.reports import rows
+from tests.evaluation.reports.reading import rows
 
 
 def test_a_sweeps_jobs_train_a_model_each_and_measure_the_clips_once(synthetic, tmp_path):
@@ -36,21 +36,34 @@ def test_local_jobs_run_once_each_and_count_alike_with_one_rank_and_with_two(syn
     assert [row["settings"] for row in rows(tmp_path / "report/sweep.csv")] == [f"trainer.devices={n}" for n in "12"]
 
 
-def test_a_job_that_dies_is_told_of_and_loses_no_other(tmp_path):
-    deaths = []
-    with launchers.outliving_jobs(deaths.append), patch.object(submitit.Job, "_results_timeout_s", 0):
-        dead, alive = submitit.LocalExecutor(tmp_path).map_array(lambda code: code and os._exit(code), [9, 0])
-        assert (dead.results()[0].return_value, alive.results()) == (math.inf, [0])
-    assert [f"job {dead.job_id} was killed" in message for message in deaths] == [True]
+def sweep(job, folder, *overrides):
+    return run_command("train", job, ["-m", "data.train=absent.csv", f"output_dir={folder}", *overrides])
 
 
-def test_local_jobs_share_the_cores_and_see_the_gpus_that_were_chosen(monkeypatch):
-    launcher = {"_target_": "a.LocalLauncher", "cpus_per_task": 3, "tasks_per_node": 1, "gpus_per_node": None}
-    hydra = OmegaConf.create({"launcher": launcher, "sweeper": {"_target_": "a.BasicSweeper", "max_batch_size": None}})
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+def test_a_job_that_is_killed_is_named_and_stops_no_other(tmp_path, monkeypatch):
+    def job(config, directory):
+        if config.seed == 1:
+            os.kill(os.getpid(), 9)
+        write_json(directory / "training.json", {"dev_wer": {"audio": 0.5}, "fusion": "audio"})
+        return 0.5
+
+    monkeypatch.setattr(submitit.Job, "_results_timeout_s", 0)
+    with pytest.raises(SystemExit, match=r"job \d+ was killed or crashed"):
+        sweep(job, tmp_path, "seed=1,2", "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1")
+    assert [read_json(tmp_path / number / "job.json")["wer"] for number in "01"] == [None, 0.5]
+
+
+def test_local_jobs_share_the_cores_and_see_the_gpus_that_were_chosen(tmp_path, monkeypatch):
+    def job(config, directory):
+        write_json(directory / "training.json", {"dev_wer": {"audio": 0.5}, "fusion": "audio"})
+        write_json(directory / "seen.json", [os.environ[name] for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")])
+        return 0.5
+
+    monkeypatch.setattr(submitit_launchers, "torch", SimpleNamespace(get_num_threads=lambda: 8))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    assert launchers.share_machine(hydra) == {"OMP_NUM_THREADS": "3", "CUDA_VISIBLE_DEVICES": "3"}
-    assert hydra.sweeper.max_batch_size == 2
+    assert sweep(job, tmp_path, "hydra/launcher=local", "hydra.launcher.cpus_per_task=3") == 0
+    assert read_json(tmp_path / "0/seen.json") == ["3", "3"]
+    assert OmegaConf.load(tmp_path / "multirun.yaml").hydra.sweeper.max_batch_size == 2
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from unittest.mock import patch
 
 import pytest
 
-from avsr_torch.evaluation.experiments.results import Results, Trial, write_csv
+from avsr_torch.evaluation.experiments.results import ConditionResult, Results, write_csv
 from avsr_torch.evaluation.reports import plots
 from avsr_torch.jobs import experiment
 from tests.commands import avsr
-from tests.evaluation.reports import Page, rows
+from tests.evaluation.reports.reading import Page, rows
 
 AWKWARD = '=1+1<script>alert("x")</script>$\\frac$'
 
@@ -19,11 +19,11 @@ def results(speaker="ann", word="yes", model="", snr=0.0, methods=("audio", "msp
         {"path": f"{n}.wav", "speaker": [speaker, "bob"][n % 2], "fold": "all", "reference": word} for n in range(8)
     ]
     heard = {"audio": ["no"] * 7 + [word], "msp": [word] * 7 + [""]}
-    trial = Trial(
+    result = ConditionResult(
         f"{speaker} {snr:g}", speaker, snr, {name: heard[name] for name in methods}, frames=8, kbps=[4.0, 5.0]
     )
-    trial.valid, trial.chosen, trial.timelines = {speaker: 6}, {speaker: 2, "video": 4}, [[0, 1, -1]]
-    return Results(speaker, methods[-1], clips, [trial], {"audio": f"_{speaker}"}, model)
+    result.valid, result.chosen, result.timelines = {speaker: 6}, {speaker: 2, "video": 4}, [[0, 1, -1]]
+    return Results(speaker, methods[-1], clips, [result], {"audio": f"_{speaker}"}, model)
 
 
 def test_a_run_becomes_one_page_with_its_figures_and_tables_beside_it(tmp_path):
@@ -51,7 +51,7 @@ def test_what_users_wrote_stays_text(tmp_path):
         assert not any(cell.startswith("=") for row in rows(path) for cell in (*row, *row.values()))
     found = results(AWKWARD)
     with plots.style():
-        labels = plots.error_figure(found, "", found.trials).legends[0].get_texts()
+        labels = plots.error_figure(found, "", found.by_condition).legends[0].get_texts()
     assert [(label.get_text().strip()[:5], label.get_parse_math()) for label in labels] == [
         ("_=1+1", False),
         ("msp", False),
@@ -111,9 +111,9 @@ def test_no_formula_appears_where_a_spreadsheet_divides_rows_otherwise(tmp_path,
 
 def test_the_terminals_table_takes_no_name_for_markup(tmp_path, capsys):
     found = results("[/bold]:smile:")
-    found.trials[0].name = "[red]loud"
+    found.by_condition[0].name = "[red]loud"
     with patch.object(experiment, "write_report"):
-        experiment.conclude(found, tmp_path)
+        experiment.report_results(found, tmp_path)
     assert {"_[/bold]:smile:", "[red]loud"} <= set(capsys.readouterr().out.split())
 
 

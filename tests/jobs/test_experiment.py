@@ -15,13 +15,13 @@ from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, CoveredMouth, Mpeg4, WhiteNoise
 from avsr_torch.data.media import Recording
-from avsr_torch.evaluation.experiments import bench
+from avsr_torch.evaluation.experiments import evaluator
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.results import Results
-from avsr_torch.jobs import config as jobs
 from avsr_torch.jobs import datasets, recipes
-from avsr_torch.jobs.experiment import build_bench
-from avsr_torch.recognition.measuring import CachedSource, Decoded
+from avsr_torch.jobs.config import instantiate
+from avsr_torch.jobs.experiment import build_evaluator
+from avsr_torch.recognition.extraction import CachedSource, Decoded
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import hold_out
 from tests.commands import DRAWN_FACE, QUICK, avsr
@@ -62,7 +62,7 @@ def test_each_experiment_has_its_features_and_conditions(synthetic, name, dims, 
     config = configured(f"experiment={name}", f"data.noise={clips[0].clip.path}", *DRAWN_FACE)
     streams = recipes.build_recipe(config, clips).streams
     assert dims in (None, [stream.dim for stream in streams.values()])
-    assert len(build_bench(config, streams, Condition()).conditions) == conditions
+    assert len(build_evaluator(config, streams, Condition()).conditions) == conditions
 
 
 def test_the_multistream_experiment_runs_on_arrays_of_any_names(tmp_path):
@@ -83,7 +83,7 @@ def test_a_trained_model_is_tested_with_every_fusion_and_an_oracle(synthetic, sy
     assert avsr("evaluate", "experiment=robustness", f"model_dir={model}", *data, *FEW, f"output_dir={tmp_path}") == 0
     assert "need a noise recording" in caplog.text
     results = Results.read(tmp_path)
-    clean, noisy = results.trials
+    clean, noisy = results.by_condition
     assert results.methods == [*Recognizer.load(model).fusions, "weighted (oracle)"]
     assert clean.hypotheses["video"] == noisy.hypotheses["video"]
     assert results.metrics[noisy.name, "audio"]["wer"] > 0.4 > 0.1 > results.metrics["clean", "audio"]["wer"]
@@ -108,7 +108,7 @@ def test_no_test_clip_reaches_the_model_the_grammar_or_a_tuned_weight(synthetic,
     first, second = (Recognizer.load(tmp_path / name / "model") for name in runs)
     assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     assert len({(tmp_path / name / "model/config.json").read_text() for name in runs}) == 1
-    weights = [[trial.weights for trial in Results.read(tmp_path / name).trials] for name in runs]
+    weights = [[result.weights for result in Results.read(tmp_path / name).by_condition] for name in runs]
     assert weights[0] == weights[1] and all(weights[0])
 
 
@@ -118,17 +118,17 @@ def test_a_stopped_experiment_resumes_and_reuses_nothing_that_has_changed(synthe
     command += [f"data.train={corpus / synthetic.train.name}", *QUICK, *PLAIN, f"output_dir={tmp_path}/run"]
 
     def work(*more):
-        with counted(recipes, "fit") as fits, counted(bench, "_trial") as trials:
-            return avsr(*command, *more), fits.call_count, trials.call_count
+        with counted(recipes, "fit") as fits, counted(evaluator, "_test_condition") as by_condition:
+            return avsr(*command, *more), fits.call_count, by_condition.call_count
 
-    real, calls = bench._trial, iter(range(3))
+    real, calls = evaluator._test_condition, iter(range(3))
 
     def interrupted(*arguments):
         if next(calls, None) is None:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    with patch.object(bench, "_trial", interrupted):
+    with patch.object(evaluator, "_test_condition", interrupted):
         assert avsr(*command) == 130
     assert work() == (0, 1, 3)
     finished = (tmp_path / "run/results.json").read_text()
@@ -139,8 +139,8 @@ def test_a_stopped_experiment_resumes_and_reuses_nothing_that_has_changed(synthe
     assert "other settings, data or code" in work("model.states=5")[0]
     shutil.copy(corpus / "test/synthetic_000.mkv", corpus / "train/synthetic_000.mkv")
     assert "other settings, data or code" in work()[0]
-    status, fits, trials = work("overwrite=true")
-    assert status == 0 and fits >= 2 and trials >= 4  # the new clip trains one model, tunes one and tests one
+    status, fits, by_condition = work("overwrite=true")
+    assert status == 0 and fits >= 2 and by_condition >= 4  # the new clip trains one model, tunes one and tests one
 
 
 def test_a_clip_is_decoded_once_for_all_its_corruptions(synthetic, synthetic_run, tmp_path):
@@ -166,9 +166,9 @@ def test_the_bitrate_that_was_reached_is_recorded(synthetic, synthetic_run, tmp_
         "methods=[robust_audio,video]",
     )
     assert avsr("evaluate", *options, f"output_dir={tmp_path}") == 0
-    (trial,) = Results.read(tmp_path).trials
-    assert (trial.name, trial.level) == ("mpeg4 kbps=32", 32)
-    assert trial.kbps == pytest.approx([32], rel=0.2) and trial.kbps != [32]
+    (result,) = Results.read(tmp_path).by_condition
+    assert (result.name, result.level) == ("mpeg4 kbps=32", 32)
+    assert result.kbps == pytest.approx([32], rel=0.2) and result.kbps != [32]
 
 
 def test_training_on_noisy_copies_helps_in_that_noise(synthetic, tmp_path):
@@ -208,7 +208,7 @@ def test_grid_has_its_grammar_and_split_and_digits_can_be_cut_out(real_data):
         assert {(each.clip, each.text) for each in getattr(found, part)} == expected
     assert datasets.grammar(config).accepts(found.test[0].text.split())
     config = configured(*options, "experiment=msp_paper")
-    folds = jobs.instantiate(config.protocol)(datasets.splits(config.data), 0)
+    folds = instantiate(config.protocol)(datasets.splits(config.data), 0)
     assert [(len(fold.train), len(fold.test)) for fold in folds] == [(60, 40)] * 8
     assert datasets.grammar(config) is None
 
@@ -225,7 +225,7 @@ def test_conditions_of_your_own_come_from_a_file_or_from_overrides(synthetic, sy
     places = f"model_dir={synthetic_run}/model", f"data.test={manifest}", f"output_dir={tmp_path}/out"
     with counted(Blur, "forward") as blurred:
         assert avsr("evaluate", "--config-dir", tmp_path, *options, *places) == 0
-    names = [trial.name for trial in Results.read(tmp_path / "out").trials]
+    names = [result.name for result in Results.read(tmp_path / "out").by_condition]
     assert names == ["clean", "white noise on a blurred picture 5 dB SNR", "lag 0.08"]
     assert blurred.call_count == 1
 
@@ -246,7 +246,7 @@ def test_the_papers_experiments_run_on_any_manifest(synthetic, tmp_path, name, o
     assert avsr("train", *options, f"data.train={synthetic.train}", f"output_dir={tmp_path}") == 0
     results = Results.read(tmp_path)
     assert results.methods == [method.replace("_(", " (") for method in methods.split()]
-    noisy = results.trials[1].name
+    noisy = results.by_condition[1].name
     assert results.metrics[noisy, results.main]["wer"] < results.metrics[noisy, "audio"]["wer"]
 
 

@@ -78,6 +78,6 @@ def test_sealing_drops_whatever_overlaps_a_test_clip(clips):
         return replace(clips[0], clip=Clip(clips[0].clip.path, start, end))
 
     fold = Fold([part(0, 1), part(0.5, 1.5), part(None, None), clips[1]], [part(1.9, None), part(2, 3)], [part(1, 2)])
-    assert fold.sealed() == Fold([part(0, 1), clips[1]], [part(2, 3)], [part(1, 2)])
+    assert fold.without_test_overlap() == Fold([part(0, 1), clips[1]], [part(2, 3)], [part(1, 2)])
     with pytest.raises(InputError, match="every training clip is also a test clip"):
-        Fold(clips, [], clips).sealed()
+        Fold(clips, [], clips).without_test_overlap()

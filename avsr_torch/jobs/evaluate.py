@@ -1,0 +1,59 @@
+"""The job of `avsr evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from avsr_torch.errors import writing
+from avsr_torch.evaluation.experiments.conditions import Condition
+from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
+from avsr_torch.evaluation.experiments.results import Results
+from avsr_torch.jobs import datasets
+from avsr_torch.jobs.config import instantiate, user_classes
+from avsr_torch.jobs.experiment import build_evaluator, pool_folds, report_results
+from avsr_torch.jobs.records import save_settings
+from avsr_torch.jobs.runners import testing_runner
+from avsr_torch.recognition import Recognizer
+from avsr_torch.training.running import ranks
+from avsr_torch.training.running.output_lock import locked
+
+
+def evaluate(config: DictConfig, directory: Path) -> float:
+    """Write `metrics.json`, `hypotheses.csv` and, for several conditions, a report. Returns the word error rate."""
+    saved, classes = Path(str(config.model_dir)), user_classes(config)
+    model = Recognizer.load(saved, classes)
+    if config.threshold is not None:
+        model.threshold = config.threshold
+    if config.grammar is not None:
+        model = model.with_grammar(str(config.grammar))
+    fusion = config.fusion or model.default_fusion
+    model.fusion(fusion)
+    evaluator = build_evaluator(config, model.streams, Condition.of(instantiate(config.corruption)))
+    if not config.conditions and evaluator.methods is None:
+        evaluator = replace(evaluator, methods=[fusion])
+    parts = ("dev", "test") if evaluator.oracles else ("test",)
+    fold = datasets.splits(config.data, parts, grammar=model.grammar).without_test_overlap()
+    digest = model_fingerprint(saved, classes)
+    decoding = fingerprint(digest, model.grammar.to_dict(), config.threshold) if config.conditions else None
+    with locked(directory):
+        by_condition = evaluator.run(model, fold, testing_runner(config, directory), decoding)
+        results = replace(pool_folds(config, [fold], [by_condition], fusion), model=digest)
+        return ranks.first(lambda: _write_results(config, results, directory))
+
+
+def _write_results(config: DictConfig, results: Results, directory: Path) -> float:
+    with writing(directory):
+        save_settings("evaluate", config, directory)
+        results.write(directory)
+    metrics = results.metrics[results.by_condition[0].name, results.main]
+    if len(results.metrics) > 1:
+        report_results(results, directory)
+    else:
+        low, high = metrics["confidence_interval"]
+        print(
+            f"{results.main}: WER {metrics['wer']:.2%} (95% interval {low:.2%} to {high:.2%}); "
+            f"{metrics['words']} words, {metrics['substitutions']} substituted, {metrics['deletions']} deleted, "
+            f"{metrics['insertions']} inserted; {metrics['rejected']:.1%} of the clips would be rejected"
+        )
+    return float(metrics["wer"])
