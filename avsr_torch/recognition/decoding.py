@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from avsr_torch.features.signal import FRAME_RATE
-from avsr_torch.fusion import ProductHMM
+from avsr_torch.fusion import FusionRule, ProductHMM
 from avsr_torch.hmm import viterbi
 from avsr_torch.language import Grammar, Lexicon, Network, WordModels
 from avsr_torch.language.lexicon import SILENCE
@@ -46,10 +46,11 @@ class Fusion(nn.Module):
     """
 
     def __init__(
-        self, rule: Any, scale: float = 1.0, word_penalty: float = 0.0, confidence: Confidence | None = None
+        self, rule: FusionRule, scale: float = 1.0, word_penalty: float = 0.0, confidence: Confidence | None = None
     ) -> None:
         super().__init__()
-        self.rule, self.scale, self.word_penalty, self.confidence = rule, scale, word_penalty, confidence
+        self.rule: Any = rule
+        self.scale, self.word_penalty, self.confidence = scale, word_penalty, confidence
         self.streams: tuple[str, ...] = tuple(rule.streams)
         self.networks = Networks()
 
