@@ -1,4 +1,4 @@
-"""The checks at the door of every emission module."""
+"""The argument checks that all emission modules share."""
 
 from numbers import Integral
 

@@ -33,7 +33,7 @@ def cluster(points: Tensor, count: int, known: Tensor | None = None, restarts: i
 def cluster_by_context(points: Tensor, count: int, parts: int) -> Tensor:
     """Clusters of about `parts` pieces each, which need not be near one another, for points [N, D] in time order.
 
-    The components of one state are followed and preceded by the same things, so that is what groups the pieces.
+    The components of one state have the same neighbours in time, so pieces are grouped by their neighbours.
     """
     size = count * parts
     pieces = cluster(points, size)

@@ -162,7 +162,7 @@ class GaussianMixture(nn.Module):
         total = counts.sum()
         power = (squares.diagonal(dim1=2, dim2=3) if full else squares).sum((0, 1)) / total
         overall = power - (sums.sum((0, 1)) / total).square()
-        # A constant feature has only rounding noise for a variance. One wide variance for all keeps it from deciding.
+        # A constant feature has only rounding noise for a variance. One wide variance for all states neutralises it.
         floor = torch.where(overall > 1e-13 * power, variance_floor * overall, 1.0).maximum(1e-13 * power)
 
         count = counts[seen][:, None]

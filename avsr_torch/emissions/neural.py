@@ -10,14 +10,14 @@ from avsr_torch.emissions.checks import check_inputs, checked_sizes
 
 
 class NeuralEmissions(nn.Module):
-    """Scores each state by its posterior over its prior, which is 0 where the network knows nothing.
+    """Scores each state by its posterior over its prior in logs, which is 0 where the network is uninformative.
 
     Args:
         network: maps features `[B, T, *shape]` to logits `[B, T, num_states]`.
         shape: of one frame's features, which come flattened.
         stride: the network reads every so many frames, and its scores are repeated.
         doubt: the probability that a frame is misleading. No score is lower than its log, so that a stream which is
-            sure and wrong, as on damage that it has never met, can't overrule the others.
+            confidently wrong, as under an unseen corruption, can't overrule the others.
 
     >>> NeuralEmissions(nn.Linear(3, 5), num_states=5, shape=[3], stride=4)(torch.randn(2, 50, 3)).shape
     torch.Size([2, 50, 5])

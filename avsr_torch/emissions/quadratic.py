@@ -30,7 +30,7 @@ def monomials(frames: Tensor, full: bool) -> Tensor:
 
 
 def monomial_pairs(dim: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """For each full monomial, its two factors among (frame, 1), and how many entries of a symmetric matrix it bears."""
+    """For each full monomial, its two factors among (frame, 1), and how many entries of a symmetric matrix it fills."""
     size = dim + 1
     index = torch.arange((size // 2 + 1) * size, device=device)
     shift, row = index // size, index % size

@@ -87,7 +87,7 @@ class LDA(_Projection):
         count, mean = counts.sum(), sums.sum(0) / counts.sum()
         of_means = sums.T @ (sums / counts.clamp(min=1)[:, None]) / count
         within, between = statistics["products"] / count - of_means, of_means - mean.outer(mean)
-        # Neighbouring frames are nearly the same, so a small corpus has directions in which it shows no spread by
+        # Neighbouring frames are nearly the same, so a small corpus has directions with no variance by
         # chance. The ridge fades as the frames come to outnumber the features.
         spread = (within + between).diagonal()
         ridge = (_RIDGE * len(mean) / count + 1e-6) * torch.where(spread > 0, spread, 1.0)

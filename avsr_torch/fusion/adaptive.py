@@ -19,8 +19,8 @@ _MEMORY, _AHEAD = 200, 30  # frames that the running mean covers
 class StreamGate(nn.Module):
     """A weighting: temporal convolutions over a few cues of how each stream's scores look, and how far they agree.
 
-    The first stream is judged by its own cues, so no damage to another can cost it its weight. Each other stream is
-    judged beside the first. The gate sees nothing of which state is which, so a few clips can train it. It looks 64
+    The first stream's weight depends only on its own cues, so corrupting another stream can't lower it. Each other
+    stream's depends on the first's cues too. No cue identifies a state, so a few clips can train the gate. It looks 64
     frames ahead.
 
     Args:
@@ -39,14 +39,14 @@ class StreamGate(nn.Module):
         self.register_buffer("gain", torch.ones(len(streams), _CUES))
         self.judges = nn.ModuleList(
             [
-                _Judge(_CUES - 1, width, _FIRST_WEIGHT),
-                *(_Judge(2 * _CUES + 1, width, _OTHER_WEIGHT) for _ in streams[1:]),
+                _WeightNetwork(_CUES - 1, width, _FIRST_WEIGHT),
+                *(_WeightNetwork(2 * _CUES + 1, width, _OTHER_WEIGHT) for _ in streams[1:]),
             ]
         )
 
     @torch.no_grad()
     def calibrate(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None) -> None:
-        """Before training, learn the size of the streams' scores and cues from a batch of undamaged clips."""
+        """Before training, learn the size of the streams' scores and cues from a batch of clean clips."""
         self.unit.fill_(1)
         for index, (values, mask) in enumerate(self._streams(scores, valid)):
             frames = values[mask[..., 0]].nan_to_num(neginf=torch.nan)
@@ -60,7 +60,7 @@ class StreamGate(nn.Module):
     def forward(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None) -> Tensor:
         """Weights `[B, T, streams]`, which need not add up to 1. An invalid stream's is 0."""
         cues, present = self._cues(scores, valid)
-        # The squashing keeps damage beyond any seen in training from throwing the network far off.
+        # Squashing bounds the cues, so that corruption worse than any in training can't make the network extrapolate.
         cues = (((cues - self.centre) * self.gain).asinh() * present).to(self.unit.dtype)
         (first, *others), masks = cues.unbind(2), present.unbind(2)
         seen = [first[..., :-1], *(torch.cat([own, first, masks[0]], 2) for own in others)]
@@ -117,7 +117,7 @@ class AdaptiveFusion(FrameWeightedProduct):
         self.weighting.calibrate(scores, valid)
 
 
-class _Judge(nn.Module):
+class _WeightNetwork(nn.Module):
     """One stream's weight `[B, T, 1]` from cues `[B, T, inputs]`, and 0 where it is not `present`."""
 
     def __init__(self, inputs: int, width: int, prior: float) -> None:

@@ -1,9 +1,11 @@
-"""What each stream has to say about each frame, checked once for every rule."""
+"""The streams' scores with invalid frames masked out, and the checks that all rules share."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+
+from avsr_torch.hmm.tracking import can_inspect
 
 
 def evidence(
@@ -25,7 +27,8 @@ def evidence(
         if valid[name].shape != shape[:-1]:
             raise ValueError(f"expected valid[{name!r}] of shape {shape[:-1]}, got {tuple(valid[name].shape)}")
         masks[name] = valid[name].bool().unsqueeze(-1)
-        known[name] = torch.where(masks[name], known[name], 0.0)
+        if not (can_inspect(masks[name]) and masks[name].all()):
+            known[name] = torch.where(masks[name], known[name], 0.0)
     return known, masks
 
 

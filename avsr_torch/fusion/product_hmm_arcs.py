@@ -118,7 +118,7 @@ def _between_silences(word: _Word, silence: _Word, log_alone: int) -> _Word:
 
 
 def _product(words: Sequence[_Word], max_lag: int | None, index: int, first: int) -> ProductArcs:
-    # A stream's states share out the word evenly, and a silence is as long as a state of the finest stream.
+    # Positions in the word: a stream's states divide it evenly, and a silence is one state of the finest stream.
     whole = math.lcm(*(word.size for word in words))
     unit = whole // max(word.size for word in words)
     states = np.indices([len(word.columns) for word in words]).reshape(len(words), -1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from avsr_torch.fusion.evidence import evidence
 from avsr_torch.fusion.protocols import ReadsInputs, Weighting
+from avsr_torch.hmm.tracking import can_inspect
 
 _LEAST_WEIGHT = 1e-6
 
@@ -88,5 +89,7 @@ def powered(scores: Tensor, exponent: Tensor | float) -> Tensor:
     """The log of `p ** exponent`, which is 1 for an exponent of 0 even where `p` is 0."""
     if not isinstance(exponent, Tensor):
         return scores * exponent if exponent else torch.zeros_like(scores)
+    if can_inspect(scores) and scores.numel() and scores.min() > -torch.inf:  # masks cost more than the product
+        return scores * exponent
     impossible = scores.isneginf()
     return (scores.masked_fill(impossible, 0.0) * exponent).masked_fill(impossible & (exponent > 0), -torch.inf)

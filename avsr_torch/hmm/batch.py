@@ -79,4 +79,4 @@ def finish_totals(log_total: Tensor, trellis: Trellis, lengths: Lengths) -> Tens
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # even an idle `to` shows in a small call's time
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # even a `to` that does nothing slows a small call

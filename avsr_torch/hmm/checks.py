@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FEW = 64  # numbers that Python compares sooner than torch can start to
+_FEW = 64  # up to this many values, Python checks faster than torch's call overhead
 
 
 def check_shape(name: str, tensor: Tensor, *allowed: tuple[int | str, ...]) -> None:

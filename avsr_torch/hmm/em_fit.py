@@ -14,7 +14,7 @@ from avsr_torch.hmm.protocols import InitializableEmissions, implements
 if TYPE_CHECKING:
     from avsr_torch.hmm.model import HMM
 
-# A trial only has to show which optimum it is heading for.
+# A trial is short, since it only ranks the starting points.
 _TRIAL_ITERATIONS = 20
 _TRIAL_TOLERANCE = 1e-4
 _RARE_STATE_PENALTY = 6.0  # nats, on every arc into the state
@@ -30,7 +30,7 @@ def initialize(model: "HMM", corpus: Corpus, sticky: bool = True) -> None:
     if model.transition_logits.any():
         return
     others = (model.allowed_arcs.sum(1) - 1).clamp(min=1)
-    if in_order:  # the last state stays for free, and would draw every frame unless the others expect their share
+    if in_order:  # the last state's self-loop costs nothing, so the others must expect an even share of the frames
         stay_odds = others * (corpus.lengths.float().mean() / model.num_states - 1).clamp(min=1)
     else:
         stay_odds = 4 * others if sticky else torch.full_like(model.initial_logits, 0.5)
@@ -77,7 +77,7 @@ def fit(
         run.update()
     totals = run.totals
     diagnostics = diagnose(run.history, totals.skipped, totals.arc_counts, totals.initial_counts, model.allowed_arcs)
-    # Equal states are a fair start where labels or the topology tell them apart, and a fair end where the data repeats.
+    # Warn only of states that both start and end equal: labels or topology may separate them, and data may merge them.
     if equal and len(run.history) > 1 and corpus.labels is None:
         diagnostics += diagnose_equal_states(equal, find_equal_states())
     return FitReport(run.history, run.converged(tolerance), totals.skipped, diagnostics, run.floored)

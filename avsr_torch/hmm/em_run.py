@@ -20,11 +20,11 @@ _WINDOW = 3
 
 
 class Run:
-    """Climbs from the model's present parameters, which it changes in place.
+    """Runs EM from the model's present parameters, which it changes in place.
 
     Where states overlap, plain EM creeps in one direction for hundreds of iterations. So each M-step is given
-    statistics that are carried on along their last change, further the longer that has paid (Nesterov's momentum, with
-    restarts). Moving the statistics, not the parameters, leaves floors and normalisation to the emissions' `update`.
+    statistics extrapolated along their last change, further the longer the likelihood has risen (Nesterov's momentum,
+    restarted). Moving the statistics, not the parameters, leaves floors and normalisation to the emissions' `update`.
     """
 
     def __init__(self, model: "HMM", batches: list[Batch], options: Mapping[str, float]) -> None:
@@ -59,12 +59,14 @@ class Run:
         """Return the next E-step, or None if the model got worse and needs a plain update instead."""
         now, before, momentum = self.totals, self._previous, self._streak / (self._streak + 2)
         ahead = now._replace(
-            arc_counts=_carried_on(now.arc_counts, before.arc_counts, momentum),
-            initial_counts=_carried_on(now.initial_counts, before.initial_counts, momentum),
-            statistics={name: _carried_on(x, before.statistics[name], momentum) for name, x in now.statistics.items()},
+            arc_counts=_extrapolated(now.arc_counts, before.arc_counts, momentum),
+            initial_counts=_extrapolated(now.initial_counts, before.initial_counts, momentum),
+            statistics={
+                name: _extrapolated(x, before.statistics[name], momentum) for name, x in now.statistics.items()
+            },
         )
         emissions = copy.deepcopy(self.model.emissions.state_dict())
-        # No data may have such statistics: they can imply a negative variance. Any other error recurs in a plain step.
+        # Extrapolated statistics can imply a negative variance. Any other error recurs in a plain step.
         with suppress(ValueError, RuntimeError):
             self.floored = maximize(self.model, ahead, self.options)
             found = expect(self.model, self.batches)
@@ -74,7 +76,7 @@ class Run:
         return None
 
 
-def _carried_on(now: Tensor, before: Tensor, momentum: float) -> Tensor:
+def _extrapolated(now: Tensor, before: Tensor, momentum: float) -> Tensor:
     """Entries that would change sign stay as they are, so that counts stay positive."""
     if not isinstance(now, Tensor) or not now.is_floating_point():
         return now

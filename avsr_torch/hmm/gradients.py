@@ -33,8 +33,8 @@ def _restore(ctx: Any) -> tuple[Trellis, tuple[Tensor, ...]]:
 def _scale(grad: Tensor, log_total: Tensor, like: Tensor) -> tuple[Tensor, Tensor | None]:
     """Return the gradient of each sequence's total [B, 1], without whatever -inf made of it downstream.
 
-    Also return the sequences [B, 1] that are spoiled but left out of the loss, so that their NaN must not spread. That
-    is None where looking costs no wait and shows that all totals are finite.
+    Also return the sequences [B, 1] whose total is NaN but which the loss leaves out, as their NaN must not spread.
+    That is None if all totals are finite, and checking so needs no device synchronisation.
     """
     if type(log_total) is Tensor and log_total.is_cpu and isfinite(sum(log_total.tolist())):  # tracing uses subclasses
         return grad.to(like.dtype).unsqueeze(1), None

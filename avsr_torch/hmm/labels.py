@@ -29,7 +29,7 @@ def constrain(scores: Tensor, labels: Tensor, lengths: Lengths = None) -> Tensor
         return scores.where(labels, -inf)
     labels = as_indices("labels", labels)
     check_shape("labels", labels, scores.shape[:2])
-    # On a device, where looking would wait, a label that is too large matches no column and leaves no path.
+    # On a device, where a check would synchronise, a label that is too large matches no column and leaves no path.
     if can_inspect(labels) and can_inspect(inside := frame_mask(labels, lengths)):
         check_range("labels", labels.where(inside, 0).clamp(min=0), 0, scores.shape[2] - 1)
     labels = labels[..., None]

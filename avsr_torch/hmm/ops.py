@@ -26,7 +26,7 @@ Outputs = tuple[Tensor, ...]
 
 
 class Operator:
-    """A registered operator. Eager calls on plain tensors go around the dispatcher, which outweighs a small batch."""
+    """A registered operator. Eager calls on plain tensors skip the dispatcher, as it is slow for small batches."""
 
     def __init__(self, name: str, arguments: str, num_outputs: int, run: Callable, allocate: Callable) -> None:
         qualified = f"avsr_torch::{name}"

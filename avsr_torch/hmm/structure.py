@@ -31,7 +31,9 @@ class Structure:
         if torch.compiler.is_compiling() or self.source.is_meta:
             return
         for name, x in vars(self).items():
-            if isinstance(x, Tensor) and x.is_inference():  # it would count no changes, and allow no backward pass
+            if (
+                isinstance(x, Tensor) and x.is_inference()
+            ):  # its tensors have no version counter, and allow no backward pass
                 with torch.inference_mode(False):
                     object.__setattr__(self, name, x.clone())
         arcs = self.arcs()

@@ -7,8 +7,9 @@ from torch.autograd.forward_ad import unpack_dual
 
 
 def can_inspect(tensor: Tensor) -> bool:
-    """Whether values can be read without waiting for a device, or breaking a compiled graph or `vmap`."""
-    return tensor.is_cpu and not torch.compiler.is_compiling() and not _functorch.is_batchedtensor(tensor)
+    """Whether values can be read without waiting for a device, or breaking a compiled or traced graph or `vmap`."""
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return tensor.is_cpu and not is_recorded and not _functorch.is_batchedtensor(tensor)
 
 
 def wants_gradient(tensor: Tensor) -> bool:

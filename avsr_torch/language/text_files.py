@@ -26,7 +26,7 @@ def decode(data: bytes, name: object, kind: str, fault: type[Exception], encodin
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise fault(f"{name}, line {line}: {advice}") from None
-    if "\0" in text:  # which would divide words, and no text has
+    if "\0" in text:  # no text file has a NUL, and it would split words
         line = text.count("\n", 0, text.index("\0")) + 1
         raise fault(f"{name}, line {line}: {advice}")
     return text

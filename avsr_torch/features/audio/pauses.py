@@ -1,4 +1,4 @@
-"""Long pauses. Levels and means are taken over a few seconds, so in one they would make room tone look like speech."""
+"""Finds long pauses, inside which normalising over a few seconds would raise room tone to the level of speech."""
 
 import torch
 import torch.nn.functional as F

@@ -34,5 +34,5 @@ def loudest_nearby(bands: Tensor) -> Tensor:
 
 
 def log_levels(bands: Tensor, level: Tensor, depth: float) -> Tensor:
-    """Log powers against `level`, floored `depth` decibels below it."""
+    """Log powers relative to `level`, floored `depth` decibels below it."""
     return (bands / level.clamp(min=torch.finfo(bands.dtype).tiny) + 10 ** (-depth / 10)).log()

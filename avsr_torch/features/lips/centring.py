@@ -23,7 +23,7 @@ def mouth_offset(frames: Frames, poses: Tensor) -> Tensor:
 
 
 def _lip_line(pictures: Tensor, points: Tensor) -> Tensor:
-    """The height of the thin dark line between the lips. A moustache is too thick for it, nostrils too short."""
+    """The height of the thin dark line between the lips. The filter rejects thick moustaches and short nostrils."""
     smooth = F.avg_pool1d(pictures, 3, 1, 1)[..., points[0].real.abs() < _HALF_WIDTH]
     above, middle, below = smooth[:, : -2 * _LINE], smooth[:, _LINE:-_LINE], smooth[:, 2 * _LINE :]
     depth = (torch.minimum(above, below) - middle).clamp(min=0).mean((0, 2))
@@ -34,7 +34,7 @@ def _lip_line(pictures: Tensor, points: Tensor) -> Tensor:
 
 
 def _axis_of_symmetry(picture: Tensor) -> Tensor:
-    """The x about which horizontal edges best match their mirror image. Light from one side leaves those alone."""
+    """The x about which horizontal edges best match their mirror image. Side lighting does not affect them."""
     taper = torch.hann_window(_AROUND.width, periodic=False, device=picture.device).clamp(max=0.5)
     edges = (picture[2:] - picture[:-2])[3:-3] * taper
     match = F.conv1d(edges[None], edges.flip(1)[None], padding=_SHIFT)[0, 0]

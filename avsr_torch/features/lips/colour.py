@@ -17,7 +17,9 @@ _FAINT = 0.03  # a contrast between lips and skin that is no longer stretched to
 
 def grey(crops: Tensor) -> Tensor:
     """Luma [T, 1, H, W]."""
-    from kornia.color import rgb_to_grayscale  # A recogniser without contours need not wait for kornia's import.
+    from kornia.color import (
+        rgb_to_grayscale,
+    )  # Imported here, so that a recogniser without contours does not load kornia.
 
     return rgb_to_grayscale(crops)
 

@@ -12,7 +12,7 @@ from avsr_torch.features.lips.outline import COLUMNS, Lips
 from avsr_torch.features.lips.soft import bell
 
 _BLOCK = 50  # frames fitted together: more would not stay in a CPU's cache
-_CENTRED = 0.5  # how far the crop's middle row is believed over the level that the lips seem to have
+_CENTRED = 0.5  # weight of the crop's middle row against the estimated level of the lips
 _TRUST = 0.85  # in the colour of the lips that the first fit found
 
 
@@ -42,7 +42,7 @@ class LipContours(nn.Module):
         self._corners, self._cues, self._shapes, self._snake = CornerSearch(), EdgeCues(), ShapeSearch(), Snake()
         x, y = (torch.arange(size) - (size - 1) / 2 for size in (CROP.width, CROP.height))
         sideways = torch.linspace(-1, 1, COLUMNS)
-        # A closed mouth, so large that the skin around it is skin wherever the real one is.
+        # The first guess: a closed mouth so large that the band around it is sure to be skin.
         heights = torch.tensor([[-13.0], [0], [0], [16]]) * (1 - sideways.square()).sqrt()
         guess = torch.stack([(28 * sideways - x[0]).expand(4, -1), heights - y[0]], 2)
         self.register_buffer("_along", (sideways[:, None] + 1) / 2, persistent=False)

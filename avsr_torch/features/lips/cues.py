@@ -70,7 +70,9 @@ class EdgeCues(nn.Module):
         """From `tones` [T, 3, H, W] and lip colour [T, H, W], on columns that stand on `bases` [T, 21, 2]."""
         points = bases[:, :, None] + torch.stack([torch.zeros_like(self.heights), self.heights], 1)
         redness, light, lip = read(torch.stack([channels[:, 0], channels[:, 2], colour], 1), points).unbind(1)
-        lip = lip.clamp(-0.5, 0.9)  # Lips get ever redder towards the seam, which is no edge of theirs.
+        lip = lip.clamp(
+            -0.5, 0.9
+        )  # Redness keeps rising towards the line between the lips, which must not count as an outer edge.
         hollow = _hollow(redness, light) * self.inside
         weights = (lip.clamp(min=0).square() * (1 - hollow) + 1e-3) * self.middle
         weights = weights / weights.sum((1, 2), keepdim=True)
@@ -88,7 +90,9 @@ class EdgeCues(nn.Module):
         # A pale roll of skin borders the upper lip, even where that has the skin's own colour.
         top = _UPPER_COLOUR * saturate(colour_step, 0.4) + _UPPER_ROLL * saturate(light @ self.roll, 0.06)
         bottom = -_LOWER_COLOUR * saturate(colour_step + _LOWER_SHADE * saturate(light_step, 0.1), 0.4)
-        clear = (1 - 3 * surely_open @ self.near).clamp(min=0)  # The opening's rim is no outer edge, however sharp.
+        clear = (1 - 3 * surely_open @ self.near).clamp(
+            min=0
+        )  # Suppress the rim of the opening as an outer edge, however sharp it is.
 
         # A sum over a region is the difference of running sums at its two edges. The floor earns little by taking
         # lip in, or it would creep into the upper one.

@@ -80,7 +80,7 @@ class FaceDetector(nn.Module):
     def refine(self, frames: Frames, faces: Tensor) -> Tensor | None:
         """Correct one rough face that was followed through `frames`, [T, 4], or return None if it is no face."""
         middle = slice(len(frames) // 2, len(frames) // 2 + 1)
-        # The network underrates tilt, so it looks again at a face that it has had to turn much.
+        # The network underestimates tilt, so detection is repeated after a large correction.
         for _ in range(_ROUNDS):
             poses = pose_of(faces)
             face = self._look_closely(frames[middle], poses[middle])
@@ -100,7 +100,7 @@ class FaceDetector(nn.Module):
         # The network is less sure of dim pictures and of dark skin, so every face is brought to one brightness.
         middle = slice(_CLOSE_UP.width // 3, -_CLOSE_UP.width // 3)
         pictures = (pictures * (_BRIGHTNESS / (pictures[..., middle, middle].mean() + 1))).clamp_(max=255)
-        # The network's points lean to one side, and in a mirror to the other.
+        # The network's points are biased to one side. Its mirror image cancels that.
         scores, points = self._detect(torch.cat([pictures, pictures.flip(3)]))
         points = _CLOSE_UP.corner + points / _CLOSE_UP.density
         points[1] = -points[1, :, [1, 0, 2, 3]].conj()

@@ -13,9 +13,9 @@ _ABOVE_NOSE = 0.35  # eye distances from the nose's tip up to the template's cen
 _REACH = 10  # points of _FACE that are searched on every side: half an eye distance
 _SEARCHED = Grid(_FACE.height + 2 * _REACH, _FACE.width + 2 * _REACH, _FACE.density)
 _STEPS = 6
-_CONVERGED = 0.004  # a step, in eye distances, after which another is not worth taking
+_CONVERGED = 0.004  # eye distances: a step shorter than this ends the iteration
 _OUTLIER = 0.3  # standard deviations of brightness at which a pixel counts half: blinks, brows, glints
-_SETTLED = 0.01  # eye distances: a last step longer than this means that the fit was still on its way
+_SETTLED = 0.01  # eye distances: a last step longer than this means that the fit has not converged
 
 
 class Template:

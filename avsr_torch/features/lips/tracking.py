@@ -12,9 +12,9 @@ from avsr_torch.features.lips.sampling import place, pose_of, relative_to
 from avsr_torch.features.lips.templates import Template
 
 _BLOCK = 25  # frames handled together, which bounds both memory and the look ahead
-_MATCHED = 0.8  # the correlation at which a template still vouches for a face
+_MATCHED = 0.8  # the least correlation with the template at which a face counts as tracked
 _RETRY = 0.5  # seconds between attempts to find a face while there is none
-_FIRST_LOOK, _LOOKS = 4.0, 2.0  # seconds until a face that is being followed is looked at again, and between looks
+_FIRST_LOOK, _LOOKS = 4.0, 2.0  # seconds until a face that is being followed is detected again, and between detections
 _REMEMBERED = 12  # looks
 
 
@@ -73,7 +73,7 @@ class Track:
                 yield from self.flush()
 
     def hurry(self) -> list[Mouth]:
-        """Flush if the face is in sight. A new one is worth a whole block, over which its mouth is centred."""
+        """Flush if the face is being tracked. A new face waits for a whole block, over which its mouth is centred."""
         return self.flush() if self._in_sight else []
 
     @torch.no_grad()
@@ -99,7 +99,7 @@ class _Follower:
         self._face = torch.zeros(4, dtype=torch.complex64, device=device)  # where it was last seen
         self._bystanders = self._face.new_zeros(0)
         self._next_attempt = -torch.inf
-        self._shape: Tensor | None = None  # the mean of the looks, relative to what the template gives
+        self._shape: Tensor | None = None  # the mean detection, relative to what the template gives
         self._looks, self._next_look = 0, torch.inf
 
     def follow(self, frames: Frames) -> tuple[Tensor, Tensor]:
@@ -108,7 +108,7 @@ class _Follower:
         valid = torch.zeros(len(frames), dtype=torch.bool, device=self._device)
         done = lost_since = 0
         while done < len(frames):
-            # While the face is lost, few frames are tried. The last one is, as no later frame can speak for it.
+            # While the face is lost, few frames are tried. The last always is, as no later frame can recover it.
             due = done == len(frames) - 1 or frames.times[done] >= self._next_attempt
             run = self._resume(frames[done:]) if due else faces[:0]
             if not len(run):
@@ -124,7 +124,7 @@ class _Follower:
         return faces, valid
 
     def _corrected(self, frames: Frames, faces: Tensor) -> Tensor:
-        """The template was placed by one look, whose error would otherwise stay for the whole of a long video."""
+        """Averages later detections in, so that the first one's error does not last for the whole video."""
         poses = pose_of(faces)
         if frames.times[0] >= self._next_look:
             self._next_look = frames.times[0].item() + _LOOKS
