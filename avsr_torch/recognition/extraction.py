@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from avsr_torch.augment.recording import CorruptedRecording, Decoded, of_medium
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.cache.code_digest import code_digest
+from avsr_torch.data.cache.code_files import Owner, owner
 from avsr_torch.data.media import Clip
 from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError
@@ -48,9 +49,12 @@ class CachedSource:
         return [self._key, [self._corruption(each) for each in of_medium(corruptions, self.source.medium)]]
 
     def _corruption(self, corruption: Any) -> list[Any]:
-        if corruption not in self._code:
-            self._code[corruption] = code_digest(corruption)
-        return [describe(corruption), getattr(corruption, "digest", None), self._code[corruption], self._seed]
+        # Training draws thousands of built-in corruptions, whose code is that of their class.
+        is_built_in = owner(type(corruption).__module__) is Owner.AVSR_TORCH and not list(corruption.children())
+        key = type(corruption) if is_built_in else corruption
+        if key not in self._code:
+            self._code[key] = code_digest(corruption)
+        return [describe(corruption), getattr(corruption, "digest", None), self._code[key], self._seed]
 
     def __call__(
         self, clip: Clip, corruptions: Sequence[Any] = (), decoded: Decoded | None = None

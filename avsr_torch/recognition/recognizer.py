@@ -138,11 +138,12 @@ class Recognizer(nn.Module):
         """The grammar, expanded over the synchronous word models."""
         return self._networks(self.words, self.grammar, word_penalty)
 
-    def network_of(self, fusion: Fusion) -> Network:
-        """The network that reads the scores of `fusion`."""
+    def network_of(self, fusion: Fusion, word_penalty: float | None = None) -> Network:
+        """The network that reads the scores of `fusion`, by default with its own word penalty."""
+        penalty = fusion.word_penalty if word_penalty is None else word_penalty
         if isinstance(fusion.rule, ProductHMM):
-            return fusion.networks(fusion.rule, self.grammar, fusion.word_penalty)
-        return self.network(fusion.word_penalty)
+            return fusion.networks(fusion.rule, self.grammar, penalty)
+        return self.network(penalty)
 
     def decode(self, scores: Scores, fusion: Fusion) -> list[str]:
         """The text of each sequence of a batch. It is empty where there is no evidence, no fit, or a rejection."""

@@ -54,7 +54,7 @@ def test_a_folder_is_checked_and_then_trained_on_with_no_more_decoding(clips, tm
     brief = ["model.flat_start_iterations=1", "model.iterations=1", "model.joint_iterations=0", "model.mixtures=1"]
     brief += [f"stages.{stage}=null" for stage in ("sequence", "noise", "asynchrony", "weighting")]
     assert avsr("train", f"data.train={tmp_path}", *SETTINGS, cache, *brief, f"output_dir={tmp_path / '.run'}") == 0
-    assert set(opened) == {"empty.mp4"}
+    assert not opened
     skipped = json.loads((tmp_path / ".run/training.json").read_text())["skipped"]
     assert [Path(message.split(":")[0]).name for message in skipped] == ["no text.mp4", "empty.mp4"]
 

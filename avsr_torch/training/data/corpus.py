@@ -26,6 +26,7 @@ from avsr_torch.training.running.passes import for_each_item
 LONGEST_CLIP = 60.0
 """Seconds, in training. Aligning a clip takes memory in proportion to its length times its number of words."""
 
+_DECODING_COST = 4
 _UNEVEN, _UNEVEN_FRAMES = 0.15, 20  # how much shorter than its clip an array may be before a warning says so
 
 
@@ -83,6 +84,11 @@ class Corpus:
             return replace(self.load([examples[index] for index in indices], features, signals), indices=indices)
 
         return Batches(by_length([example.length for example in examples], self.batch_frames), load)
+
+    def decoding_batches(self, examples: Sequence[Example], features: Iterable[str]) -> Batches:
+        """Smaller `batches`, for a search of the whole grammar, which holds many more scores than an alignment."""
+        groups = by_length([example.length for example in examples], max(self.batch_frames // _DECODING_COST, 1))
+        return replace(self.batches(examples, features), groups=groups)
 
     def load(self, examples: Sequence[Example], features: Iterable[str] = (), signals: Iterable[str] = ()) -> Batch:
         """One batch, with the finished `features` of those streams, and the sources' own `signals` of those."""

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from avsr_torch.data.corpora import Utterance
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.decoding import Fusion
-from avsr_torch.training.balance import word_errors
+from avsr_torch.recognition.decoding import Fusion, best_paths
+from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.data.corpus import Corpus
 from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.modules.base import count_errors
 from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.running.runner import Runner
 from avsr_torch.training.stages.context import Context
@@ -46,26 +47,37 @@ def balance(
     def errors_on(half: Set[Utterance], stand_ins: Mapping[str, Fusion]) -> Statistics:
         fusions = dict(model.fusions.items()) | dict(stand_ins)
         streams = {name for each in fusions.values() for name in each.streams}
-        candidates = {name: _candidates(fusion) for name, fusion in fusions.items()}
 
         def collect(batch: Batch) -> Statistics:
             scores = model.scorer(batch.observations, streams)
-            return {name: word_errors(model, batch, scores, each).sum(0) for name, each in candidates.items()}
+            return {name: _errors(model, fusion, scores, batch) for name, fusion in fusions.items()}
 
-        batches = corpus.batches([each for each in examples if each.utterance in half], model.streams)
+        batches = corpus.decoding_batches([each for each in examples if each.utterance in half], model.streams)
         modules = nn.ModuleList([model, *stand_ins.values()])
-        none = {name: torch.zeros(len(each), dtype=torch.long) for name, each in candidates.items()}
+        none = {name: torch.zeros(len(_SCALES) * len(_penalties(each))) for name, each in fusions.items()}
         return runner.total("tuning on half of the dev clips", modules, batches, collect) or none
 
     first, second = map(errors_on, cross_fitting.halves, cross_fitting.stand_ins)
     words, rates = sum(len(example.words) for example in examples), {}
     for name, fusion in model.fusions.items():
-        best = _candidates(fusion)[(first[name] + second[name]).argmin()]
-        fusion.scale, fusion.word_penalty = best.scale, best.word_penalty
+        scale, penalty = list(product(_SCALES, _penalties(fusion)))[(first[name] + second[name]).argmin()]
+        fusion.scale, fusion.word_penalty = fusion.scale * scale, penalty * scale
         rates[name] = int(first[name][second[name].argmin()] + second[name][first[name].argmin()]) / words
     return rates
 
 
-def _candidates(fusion: Fusion) -> list[Fusion]:
-    settings = product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
-    return [Fusion(fusion.rule, fusion.scale * scale, penalty * scale) for scale, penalty in settings]
+def _penalties(fusion: Fusion) -> list[float]:
+    return list(dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
+
+
+def _errors(model: Recognizer, fusion: Fusion, scores: Scores, batch: Batch) -> Tensor:
+    """On the whole batch, with each penalty at each scale. The streams are fused only once."""
+    fused, lengths = fusion(scores, model.words), scores.lengths * fusion.informed(scores).any(1)
+    vocabulary, errors = model.words.vocabulary, []
+    for scale in _SCALES:
+        scaled = fused * scale
+        for penalty in _penalties(fusion):
+            paths = best_paths(scaled, lengths, model.network_of(fusion, penalty * scale), model.words)
+            found = (" ".join(vocabulary[segment.word] for segment in path.segments) for path in paths)
+            errors.append(sum(map(count_errors, batch.transcripts, found)))
+    return torch.tensor(errors)

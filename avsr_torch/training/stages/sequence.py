@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
@@ -34,9 +35,12 @@ class SequenceStage:
     batch_size: BatchSize
     emissions: Sequence[str]
     fewest_clips: int
+    stride: int = 1
 
     def __post_init__(self) -> None:
         batch_size_on("cpu", self.batch_size)  # a mistake shows now, and not after the mixtures' training
+        if type(self.stride) is not int or self.stride < 1:
+            raise InputError(f"stages.sequence.stride must be a whole number from 1 up, got {self.stride!r}")
 
     def fusions(self, streams: Sequence[str]) -> Sequence[str]:
         return ()
@@ -59,9 +63,12 @@ class SequenceStage:
         sentences = fixed_sentence_loss(context, self.scale)
 
         def loss(batch: Batch) -> Tensor:
-            scores, valid, lengths = model.scorer(batch.observations, [name])
-            evidence = torch.where(valid[name][..., None], scores[name], 0.0)
-            return sentences(evidence, batch.transcripts, lengths).mean()
+            features, valid = model.scorer.inputs(batch.observations, name)
+            sampled = torch.arange(self.stride // 2, features.shape[1] + self.stride // 2, self.stride)
+            sampled = sampled.clamp(max=features.shape[1] - 1)
+            scores = model.scorer.emissions[name](features[:, sampled]) * valid[:, sampled, None]
+            scores = scores.repeat_interleave(self.stride, 1)[:, : features.shape[1]]
+            return sentences(scores, batch.transcripts, batch.observations.lengths).mean()
 
         descend(
             runner,

@@ -1,4 +1,4 @@
-"""The stage that adds adaptive fusion, and trains every score rule that has parameters, on damaged held-out clips."""
+"""The stage that adds adaptive fusion, and trains every score rule that has parameters, on augmented dev clips."""
 
 import logging
 import math
@@ -28,6 +28,7 @@ from avsr_torch.training.stages.context import Context
 log = logging.getLogger(__name__)
 
 _MOST_SCORES = 100_000_000  # of each stream, kept in memory whatever the size of the corpus
+_LOWEST = torch.finfo(torch.float16).min  # in which they are kept: its error is far below what the loss can tell
 _FEWEST_COPIES, _MOST_COPIES = 4, 80  # of one clip
 _CALIBRATION_CLIPS = 32
 _SCALE = 6.0  # offsets the penalty on stream weights, which makes them too small beside the transition scores
@@ -36,11 +37,11 @@ _TEMPER = 0.1  # of scores and transitions alike, so that wrong sentences keep s
 
 
 class Scored(NamedTuple):
-    """A padded batch of clips' scores, what is said in each, and whether it is damaged."""
+    """A padded batch of clips' scores, what is said in each, and whether it is augmented."""
 
     scores: Scores
     words: list[tuple[str, ...]]
-    damaged: list[bool]
+    augmented: list[bool]
 
 
 @dataclass
@@ -82,16 +83,16 @@ class Weighting:
             untrained["adaptive"] = Fusion(AdaptiveFusion(list(best.values()), model.words.silence_states), _SCALE)
         names = list(dict.fromkeys(name for fusion in untrained.values() for name in fusion.streams))
         clean = _score(context, examples[:_CALIBRATION_CLIPS], names)
-        damaged = _score(context, self._damaged(context, examples, streams), names)
+        augmented = _score(context, self._augmented(context, examples, streams), names)
 
         def fit(heard: Set[Utterance]) -> dict[str, Fusion]:
             learned = deepcopy(untrained)
             adaptive = learned["adaptive"].rule
             if own := [clip for utterance, clip in clean if utterance in heard]:
                 adaptive.calibrate(*_padded(own).scores[:2])
-            clips = [clip for utterance, clip in damaged if utterance in heard]
+            clips = [clip for utterance, clip in augmented if utterance in heard]
             for name, fusion in learned.items() if clips else ():
-                title = f"{name}: sequence training{'' if len(clips) == len(damaged) else ' on a half'}"
+                title = f"{name}: sequence training{'' if len(clips) == len(augmented) else ' on a half'}"
                 self._fit(context, title, fusion, clips, {*streams[1:], *adaptive.streams[1:]})
             if "async" in fusions and set(fusions["async"].streams) == set(streams):
                 product = fusions["async"].rule.reweighted(None, adaptive.weighting, best)
@@ -101,13 +102,13 @@ class Weighting:
         context.cross_fitting.add_fusions(model, fit)
         return context
 
-    def _damaged(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
+    def _augmented(self, context: Context, examples: Sequence[Example], streams: Sequence[str]) -> list[Example]:
         model = context.model
         affordable = _MOST_SCORES / model.words.num_columns / mean(example.length for example in examples)
         count = max(min(self.copies, int(affordable), _MOST_COPIES * len(examples)), 1)
         spread = examples[:: math.ceil(len(examples) * _FEWEST_COPIES / count)]
         copies = augmented_copies(spread, count, {model.streams[name].source.medium for name in streams}, context.seed)
-        copies = context.corpus.extract(copies, "damaging held-out clips")
+        copies = context.corpus.extract(copies, "augmenting the dev clips")
         return [copy for copy in copies if copy.usable and not copy.error]
 
     def _fit(self, context: Context, title: str, fusion: Fusion, clips: Sequence[Scored], others: set[str]) -> None:
@@ -115,7 +116,7 @@ class Weighting:
             scores, valid, frames = dict(clip.scores.scores), dict(clip.scores.valid), int(clip.scores.lengths)
             # Scores that look sound and yet belong to another moment stand for the damage that nobody foresaw. The
             # first stream is spared, so that it has the last word where two sound streams disagree.
-            for stream in () if clip.damaged[0] else fusion.streams:
+            for stream in () if clip.augmented[0] else fusion.streams:
                 if stream in others and draw.random() < self.mismatch:
                     lag = draw.randrange(frames)
                     scores[stream], valid[stream] = scores[stream].roll(lag, 1), valid[stream].roll(lag, 1)
@@ -156,13 +157,14 @@ def _score(context: Context, examples: Sequence[Example], names: Sequence[str]) 
         clips = []
         for row, example in enumerate(batch.examples):
             frames = row, None, slice(example.length)
-            own = [{name: each[name][frames].to("cpu", copy=True) for name in names} for each in (scores, valid)]
-            alone = Scores(own[0], own[1], torch.tensor([example.length]))
+            own = {name: scores[name][frames].clamp(min=_LOWEST).to("cpu", torch.float16) for name in names}
+            masks = {name: valid[name][frames].to("cpu", copy=True) for name in names}
+            alone = Scores(own, masks, torch.tensor([example.length]))
             clips.append(Scored(alone, [example.words], [bool(example.corruptions)]))
         return clips
 
-    batches = context.corpus.batches(examples, model.streams)
-    found = context.runner.map("scoring held-out clips", model, batches, compute)
+    batches = context.corpus.decoding_batches(examples, model.streams)
+    found = context.runner.map("scoring the dev clips", model, batches, compute)
     return [(example.utterance, clip) for example, clip in zip(examples, found, strict=True)]
 
 
@@ -171,5 +173,6 @@ def _padded(clips: Sequence[Scored]) -> Scored:
         return {name: pad_sequence([part[name][0] for part in parts], batch_first=True) for name in parts[0]}
 
     scores, valid, lengths = zip(*(clip.scores for clip in clips), strict=True)
-    words, damaged = [clip.words[0] for clip in clips], [clip.damaged[0] for clip in clips]
-    return Scored(Scores(joined(scores), joined(valid), torch.cat(lengths)), words, damaged)
+    words, augmented = [clip.words[0] for clip in clips], [clip.augmented[0] for clip in clips]
+    widened = {name: values.float() for name, values in joined(scores).items()}
+    return Scored(Scores(widened, joined(valid), torch.cat(lengths)), words, augmented)

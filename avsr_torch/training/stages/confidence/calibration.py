@@ -25,6 +25,7 @@ from avsr_torch.training.stages.context import Context
 log = logging.getLogger(__name__)
 
 _FEWEST_CLIPS = 20
+_COPIES_FOR_OTHERS = 150  # at most; only the default fusion has thresholds, which need more
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
 _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must not count against a word
 
@@ -35,6 +36,7 @@ class _Trial(NamedTuple):
     copies: Sequence[AugmentedExample]
     name: str | None = None
     emissions: nn.Module | None = None
+    default_only: bool = False  # whether the other fusions skip them
 
 
 @dataclass
@@ -72,10 +74,12 @@ class Calibration:
         if not names:
             return context
         trials = [_Trial(fold.copies, fold.name, fold.emissions) for fold in context.folds]
-        if held_out and not (
-            context.dev_is_held_out and crossed and len(model.streams) == 1
-        ):  # else the folds have them
-            trials.append(_Trial(self._held_out(context)))
+        folds_have_dev = context.dev_is_held_out and crossed and len(model.streams) == 1
+        if held_out and not folds_have_dev:
+            copies = self._held_out(context)
+            step = math.ceil(len(copies) / _COPIES_FOR_OTHERS)
+            rest = [copy for number, copy in enumerate(copies) if number % step]
+            trials += [_Trial(copies[::step]), _Trial(rest, default_only=True)]
         outcomes = self._outcomes(context, trials, names, crossed)
         for name in names:
             if own := [each for each in outcomes.get(name, ()) if each.right]:
@@ -93,12 +97,12 @@ class Calibration:
     def _held_out(self, context: Context) -> list[AugmentedExample]:
         medium = next(iter(context.model.streams.values())).source.medium
         made = held_out_copies(context.dev, self.copies, medium, context.seed)
-        return [each for each in extracted(made, context.corpus, "damaging held-out clips") if each.example.usable]
+        return [each for each in extracted(made, context.corpus, "augmenting the dev clips") if each.example.usable]
 
     def _outcomes(self, context: Context, trials: Sequence[_Trial], names: list[str], crossed: set[str]) -> Statistics:
         model = context.model
         parts = [
-            context.corpus.batches(
+            context.corpus.decoding_batches(
                 [copy.example for copy in trial.copies],
                 model.scorer.parts([trial.name] if trial.name else model.streams),
             )
@@ -115,6 +119,7 @@ class Calibration:
             trial, found = trials[index], {}
             copies = [trial.copies[number] for number in chosen]
             tried = [name for name in names if trial.name is None or name in crossed]
+            tried = [name for name in tried if name == model.default_fusion or not trial.default_only]
             streams = list(dict.fromkeys(stream for name in tried for stream in model.fusions[name].streams))
             if trial.name is None:
                 scores = model.scorer(batch.observations, streams)
