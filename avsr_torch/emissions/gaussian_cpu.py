@@ -50,8 +50,8 @@ def scores(features: Tensor, columns: Tensor, components: Components) -> Tensor:
     """Features [G, n, D] and columns [G, K] -> [G, n, K]."""
     result = features.new_empty(*features.shape[:2], columns.shape[1])
     workers = _count_workers(features, columns, components, _TILE)
-    room = _room(workers, components, features.dtype)
-    launch(_score, workers, _array(features), _array(columns), components, room, result.numpy())
+    workspace = _workspace(workers, components, features.dtype)
+    launch(_score, workers, _array(features), _array(columns), components, workspace, result.numpy())
     return result
 
 
@@ -72,7 +72,7 @@ def moments(
         workers,
         *arrays,
         components,
-        _room(workers, components, features.dtype),
+        _workspace(workers, components, features.dtype),
         centred,
         occupied,
         partial,
@@ -93,7 +93,7 @@ def _ones(shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
     return torch.ones(shape, dtype=dtype, device="cpu").numpy()
 
 
-def _room(workers: int, components: Components, dtype: torch.dtype) -> np.ndarray:
+def _workspace(workers: int, components: Components, dtype: torch.dtype) -> np.ndarray:
     """Each worker's tile has rows for the frames [D], scratch [D], the components' shares [M] and the score."""
     _, mixtures, dim = components.means.shape
     return _ones((workers, 2 * dim + mixtures + 1, _TILE), dtype)
@@ -203,12 +203,12 @@ def _score(
     features: np.ndarray,
     columns: np.ndarray,
     components: Components,
-    room: np.ndarray,
+    workspace: np.ndarray,
     out: np.ndarray,
 ) -> None:
     groups, length, dim = features.shape
-    tiles, count, tile = -(-length // _TILE), columns.shape[1], row_of(room, worker)
-    result = tile + (room.shape[1] - 1) * _TILE
+    tiles, count, tile = -(-length // _TILE), columns.shape[1], row_of(workspace, worker)
+    result = tile + (workspace.shape[1] - 1) * _TILE
     while True:
         ticket = take_ticket(tickets)
         if ticket >= groups * tiles:
@@ -267,7 +267,7 @@ def _accumulate(
     columns: np.ndarray,
     origin: np.ndarray,
     components: Components,
-    room: np.ndarray,
+    workspace: np.ndarray,
     centred: np.ndarray,
     lists: np.ndarray,
     partial: np.ndarray,
@@ -275,7 +275,7 @@ def _accumulate(
     groups, length, dim = features.shape
     parts, _, mixtures, height, width = partial.shape
     blocks, count = -(-length // _BLOCK), columns.shape[1]
-    tile, rows, occupied = row_of(room, worker), row_of(centred, worker), row_of(lists, worker)
+    tile, rows, occupied = row_of(workspace, worker), row_of(centred, worker), row_of(lists, worker)
     weight = rows + _BLOCK * width
     # Each partial sum has a fixed share of the blocks, so that rounding does not depend on the threads' timing.
     while True:

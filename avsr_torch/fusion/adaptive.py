@@ -109,6 +109,8 @@ class AdaptiveFusion(FrameWeightedProduct):
     (torch.Size([2, 50, 16]), torch.Size([2, 50, 2]))
     """
 
+    weighting: StreamGate
+
     def __init__(self, streams: Sequence[str], silence: int = 0, width: int = 16) -> None:
         super().__init__(StreamGate(streams, silence, width))
         self.silence, self.width = silence, width

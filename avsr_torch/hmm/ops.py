@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from avsr_torch.hmm import kernels
-from avsr_torch.hmm.kernels import door
+from avsr_torch.hmm.kernels import validation
 from avsr_torch.hmm.kernels.interface import Trellis
 from avsr_torch.hmm.precision import widest_float
 
@@ -98,7 +98,7 @@ def _recursion(
     """Define the operator for the back ends' function of this name. `allocate` gives its outputs' shapes."""
 
     def run(*arguments: Tensor) -> Outputs:
-        trellis = door.checked_trellis(Trellis._make(arguments[:_FIELDS]))
+        trellis = validation.checked_trellis(Trellis._make(arguments[:_FIELDS]))
         rest = check_extra(trellis, *arguments[_FIELDS:])
         if trellis.resumed is not None and not resumes:
             raise ValueError(f"{name} takes whole sequences, so resumed must be None")
@@ -140,7 +140,7 @@ def _pointers_and_scores(trellis: Trellis) -> Outputs:
 
 
 def _backtrace(*arguments: Any) -> Outputs:
-    checked = door.checked_trace(*arguments)
+    checked = validation.checked_trace(*arguments)
     backpointers = checked[0]
     if backpointers.numel() == 0:
         return _path(backpointers)
@@ -161,7 +161,7 @@ covariances = _recursion(
     ", Tensor state_values, Tensor arc_values",
     2,
     lambda trellis, *_: (_per_state(trellis), _per_arc(trellis)),
-    door.checked_values,
+    validation.checked_values,
 )
 viterbi = _recursion("viterbi", "", 3, lambda trellis: (_totals(trellis), *_path(trellis.scores)))
 viterbi_forward = _recursion("viterbi_forward", "", 3, _pointers_and_scores, resumes=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from avsr_torch.hmm.batch import Lengths, make_trellis
 from avsr_torch.hmm.chunks import forward
 from avsr_torch.hmm.graph import Graph
-from avsr_torch.hmm.kernels.door import checked_trellis
+from avsr_torch.hmm.kernels.validation import checked_trellis
 
 
 @torch.no_grad()

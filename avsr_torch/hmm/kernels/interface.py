@@ -21,7 +21,7 @@ from torch import Tensor
 class Trellis(NamedTuple):
     """A batch of scores and its graphs: checked, contiguous, on one device, and all float32 or all float64.
 
-    `door.checked_trellis` makes sure of that. B and T are at least 1.
+    `validation.checked_trellis` makes sure of that. B and T are at least 1.
     """
 
     scores: Tensor  # [B, T, P]

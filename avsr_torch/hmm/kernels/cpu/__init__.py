@@ -10,9 +10,9 @@ from torch import Tensor
 from avsr_torch.hmm.kernels.cpu import backward, expectation, few_states, paths, sweep, tracing
 from avsr_torch.hmm.kernels.cpu.launch import count_workers, launch
 from avsr_torch.hmm.kernels.cpu.plan import Plan, count_blocks, plan_backward, plan_forward
-from avsr_torch.hmm.kernels.cpu.room import make_room
 from avsr_torch.hmm.kernels.cpu.simd import LANES
 from avsr_torch.hmm.kernels.cpu.views import Batch
+from avsr_torch.hmm.kernels.cpu.workspace import make_workspace
 from avsr_torch.hmm.kernels.interface import Trellis
 from avsr_torch.hmm.kernels.tables import cached
 
@@ -58,8 +58,8 @@ def forward(trellis: Trellis, keep: bool) -> tuple[Tensor, Tensor]:
     workers = _count_workers(batch, plan)
     log_totals = _output(trellis, dtype=torch.float64)
     log_filtered = _output(trellis, batch.scores.shape[1] if keep else 0, batch.log_initial.shape[1])
-    room = make_room(batch, workers, plan)
-    launch(sweep.forward, workers, batch, plan, room, log_totals.numpy(), log_filtered.numpy())
+    workspace = make_workspace(batch, workers, plan)
+    launch(sweep.forward, workers, batch, plan, workspace, log_totals.numpy(), log_filtered.numpy())
     return log_totals, log_filtered
 
 
@@ -78,8 +78,8 @@ def forward_backward(trellis: Trellis, count: bool) -> tuple[Tensor, Tensor, Ten
     batch, ahead, back = _batch(trellis), _plan(trellis), _plan(trellis, backward=True)
     workers = _count_workers(batch, ahead)
     outputs, results = _sums(trellis, count)
-    room = make_room(batch, workers, ahead, back, count)
-    launch(backward.forward_backward, workers, batch, ahead, back, room, results)
+    workspace = make_workspace(batch, workers, ahead, back, count)
+    launch(backward.forward_backward, workers, batch, ahead, back, workspace, results)
     return outputs
 
 
@@ -89,9 +89,9 @@ def covariances(trellis: Trellis, state_values: Tensor, arc_values: Tensor) -> t
     batch, ahead, back = _batch(trellis)._replace(shared=False), _plan(trellis), _plan(trellis, backward=True)
     workers = _count_workers(batch, ahead)
     (_, of_states, of_arcs), results = _sums(trellis, count=True)
-    room = make_room(batch, workers, ahead, back, count=True)
+    workspace = make_workspace(batch, workers, ahead, back, count=True)
     values = expectation.make_values(_array(state_values.double()), _array(arc_values.double()), workers, ahead, back)
-    launch(expectation.covariances, workers, batch, ahead, back, room, values, results)
+    launch(expectation.covariances, workers, batch, ahead, back, workspace, values, results)
     return of_states.to(state_values.dtype), of_arcs.to(state_values.dtype)
 
 
@@ -107,9 +107,9 @@ def _viterbi(trellis: Trellis, whole: bool) -> tuple[Tensor, ...]:
     )
     source, results = _array(trellis.source), paths.Results._make(map(_array, outputs))
     if whole and few_states.suits(batch, plan):
-        launch(few_states.viterbi, workers, batch, plan, source, few_states.make_room(batch, workers), results)
+        launch(few_states.viterbi, workers, batch, plan, source, few_states.make_workspace(batch, workers), results)
     else:
-        launch(paths.viterbi, workers, batch, plan, source, paths.make_room(batch, workers, plan), results)
+        launch(paths.viterbi, workers, batch, plan, source, paths.make_workspace(batch, workers, plan), results)
     return outputs
 
 

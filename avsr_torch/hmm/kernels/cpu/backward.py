@@ -8,7 +8,6 @@ import numpy as np
 from avsr_torch.hmm.kernels.cpu import dense, steps
 from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
-from avsr_torch.hmm.kernels.cpu.room import RECENT, Desk, Room, desk_of, recent_stride
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -21,18 +20,19 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     row_of,
     store,
 )
-from avsr_torch.hmm.kernels.cpu.sweep import alpha_at, hand_on, multiply_team, sweep_forward
+from avsr_torch.hmm.kernels.cpu.sweep import alpha_at, multiply_tile, prepare_transition, sweep_forward
 from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
     Route,
-    Team,
+    Tile,
     fill,
     frames_of,
-    next_team,
+    next_tile,
     prefetch_scores,
     route_of,
     store_states,
 )
+from avsr_torch.hmm.kernels.cpu.workspace import RECENT, Scratch, Workspace, recent_stride, scratch_of
 
 # Counts are summed in two stages, or on long sequences float32 would drop the small ones. A multiple of RECENT.
 _FRAMES_PER_TALLY = 512
@@ -46,9 +46,9 @@ class Results(NamedTuple):
 
 
 @inlined
-def beta_at(desk: Desk, route: Route, step: int) -> Pointer:
+def beta_at(scratch: Scratch, route: Route, step: int) -> Pointer:
     """Return the row for the frame that is `step` before the last."""
-    return desk.betas + (step & 1) * 2 * route.blocks * LANES
+    return scratch.betas + (step & 1) * 2 * route.blocks * LANES
 
 
 @inlined
@@ -60,60 +60,68 @@ def move_tallies(route: Route, tallies: Pointer, of_arcs: Pointer) -> None:
 
 
 @inlined
-def _tally_arcs(route: Route, desk: Desk, step: int, last: bool, scale: Vector, counts: Pointer) -> None:
+def _tally_arcs(route: Route, scratch: Scratch, step: int, last: bool, scale: Vector, counts: Pointer) -> None:
     """Divide each node's posterior among the arcs that leave it, in proportion to what they gave its beta."""
-    beta, later = beta_at(desk, route, step), beta_at(desk, route, step - 1)
-    recent = desk.recent + (step - 1) % RECENT * recent_stride(route)
+    beta, later = beta_at(scratch, route, step), beta_at(scratch, route, step - 1)
+    recent = scratch.recent + (step - 1) % RECENT * recent_stride(route)
     for block in range(route.blocks):
         reciprocal, exponent = steps.sums_of(route, later, beta, block)
-        factor = load(desk.products + block * LANES) * scale * reciprocal
+        factor = load(scratch.products + block * LANES) * scale * reciprocal
         if route.dense:
-            safe = dense.is_safe(route, desk.plain_sums, block)
+            safe = dense.is_safe(route, scratch.plain_sums, block)
             store(recent + block * LANES, factor if safe else full(factor, 0.0))
-            store(recent + (route.blocks + block) * LANES, load(desk.plain + block * LANES))
+            store(recent + (route.blocks + block) * LANES, load(scratch.plain + block * LANES))
             if safe:
                 continue
         for slot in range(route.starts[block], route.starts[block + 1]):
-            tally = desk.tallies + slot * LANES
+            tally = scratch.tallies + slot * LANES
             store(tally, multiply_add(steps.share_of(route, later, block, slot, exponent), factor, load(tally)))
     if route.dense and (last or step % RECENT == 0):
-        dense.tally_arcs(route, desk.recent, recent_stride(route), (step - 1) % RECENT + 1, desk.tallies)
+        dense.tally_arcs(route, scratch.recent, recent_stride(route), (step - 1) % RECENT + 1, scratch.tallies)
     if last or step % _FRAMES_PER_TALLY == 0:
-        move_tallies(route, desk.tallies, counts)
+        move_tallies(route, scratch.tallies, counts)
 
 
 @inlined
-def _sweep_backward(batch: Batch, team: Team, route: Route, room: Room, worker: int, results: Results) -> None:
-    num_states, members = batch.log_initial.shape[1], team.size
-    for step in range(team.lengths[0]):
-        while step >= team.lengths[members - 1]:
+def _sweep_backward(
+    batch: Batch, tile: Tile, route: Route, workspace: Workspace, worker: int, results: Results
+) -> None:
+    num_states, members = batch.log_initial.shape[1], tile.size
+    for step in range(tile.lengths[0]):
+        while step >= tile.lengths[members - 1]:
             members -= 1
-        multiply_team(route, room, worker, members, step)
+        multiply_tile(route, workspace, worker, members, step)
         for member in range(members):
-            sequence, desk = team.sequences[member], desk_of(room, worker, member, route)
+            sequence, scratch = tile.sequences[member], scratch_of(workspace, worker, member, route)
             if not isfinite(results.log_totals[sequence]):
                 continue
-            t, beta, later = team.lengths[member] - 1 - step, beta_at(desk, route, step), beta_at(desk, route, step - 1)
-            shift = load(desk.top) if step > 0 else full(beta, 0.0)
+            t, beta, later = (
+                tile.lengths[member] - 1 - step,
+                beta_at(scratch, route, step),
+                beta_at(scratch, route, step - 1),
+            )
+            shift = load(scratch.top) if step > 0 else full(beta, 0.0)
             if step > 0:
-                steps.transition(route, later, shift, beta, desk.plain_sums)
-            total, _ = steps.overlap(route, alpha_at(room, desk, route, t), beta, later, desk.products)
+                steps.transition(route, later, shift, beta, scratch.plain_sums)
+            total, _ = steps.overlap(route, alpha_at(workspace, scratch, route, t), beta, later, scratch.products)
             scale, posteriors = full(total, 1.0) / total, row_of(results.of_states, sequence) + t * num_states
             for at in range(0, route.state_blocks * LANES, LANES):
-                store_states(posteriors, num_states, at, load(desk.products + at) * scale)
-                # The processor doesn't foresee rows that are taken from last to first.
+                store_states(posteriors, num_states, at, load(scratch.products + at) * scale)
+                # The hardware prefetcher misses rows that are read from last to first.
                 prefetch_to_write(posteriors + (at - 2 * num_states))
-                prefetch(alpha_at(room, desk, route, t - 2) + at)
-                prefetch(alpha_at(room, desk, route, t - 2) + route.blocks * LANES + at)
+                prefetch(alpha_at(workspace, scratch, route, t - 2) + at)
+                prefetch(alpha_at(workspace, scratch, route, t - 2) + route.blocks * LANES + at)
                 prefetch_scores(frames_of(batch, sequence), t - 2, at)
             if step > 0 and results.of_arcs.shape[1]:
-                _tally_arcs(route, desk, step, t == 0, scale, row_of(results.of_arcs, sequence))
-            hand_on(route, desk, beta, steps.emit(route, frames_of(batch, sequence), t, beta, shift, shift)[0])
+                _tally_arcs(route, scratch, step, t == 0, scale, row_of(results.of_arcs, sequence))
+            prepare_transition(
+                route, scratch, beta, steps.emit(route, frames_of(batch, sequence), t, beta, shift, shift)[0]
+            )
 
 
 @inlined
 def fill_unswept(sequence: int, length: int, route: Route, results: Results) -> None:
-    """Write what no backward sweep does: the frames past the length, and all of a sequence with no finite total."""
+    """Fill in what the backward sweep skips: the frames past the length, and all of a sequence with no finite total."""
     _, frames, num_states = results.of_states.shape
     log_total, of_states = results.log_totals[sequence], row_of(results.of_states, sequence)
     fill(of_states + length * num_states, (frames - length) * num_states, 0.0)
@@ -132,19 +140,19 @@ def forward_backward(
     batch: Batch,
     forward_plan: Plan,
     backward_plan: Plan,
-    room: Room,
+    workspace: Workspace,
     results: Results,
 ) -> None:
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, worker, room.team)
-    while team.size > 0:
-        ahead = route_of(forward_plan, team.sequences[0], row_of(room.forward_weights, worker))
-        back = route_of(backward_plan, team.sequences[0], row_of(room.backward_weights, worker))
+    tile = next_tile(batch, tickets, worker, workspace.tile)
+    while tile.size > 0:
+        ahead = route_of(forward_plan, tile.sequences[0], row_of(workspace.forward_weights, worker))
+        back = route_of(backward_plan, tile.sequences[0], row_of(workspace.backward_weights, worker))
         if not loaded:
             for route in ahead, back:
-                check, loaded = steps.load_weights(route, row_of(batch.log_arcs, team.sequences[0])), batch.shared
-        sweep_forward(batch, team, ahead, check, room, worker, results.log_totals, results.unfiltered)
-        _sweep_backward(batch, team, back, room, worker, results)
-        for member in range(team.size):
-            fill_unswept(team.sequences[member], team.lengths[member], back, results)
-        team = next_team(batch, tickets, worker, room.team)
+                check, loaded = steps.load_weights(route, row_of(batch.log_arcs, tile.sequences[0])), batch.shared
+        sweep_forward(batch, tile, ahead, check, workspace, worker, results.log_totals, results.unfiltered)
+        _sweep_backward(batch, tile, back, workspace, worker, results)
+        for member in range(tile.size):
+            fill_unswept(tile.sequences[member], tile.lengths[member], back, results)
+        tile = next_tile(batch, tickets, worker, workspace.tile)

@@ -27,14 +27,14 @@ from avsr_torch.hmm.kernels.cpu.simd import (
 )
 from avsr_torch.hmm.kernels.cpu.views import Route, load_tails
 
-TEAM = 4  # sequences that `multiply` serves with one reading of the weights
+TILE = 4  # sequences that `multiply` serves with one reading of the weights
 _HAS_AVX512 = "+avx512f" in get_host_cpu_features()
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
 
 def count_weight_vectors(blocks: int, slots: int) -> int:
-    """A route's room holds wide weights, scaled ones, and each block's largest exponents and least safe sums."""
+    """A route's memory holds wide weights, scaled ones, and each block's largest exponents and least safe sums."""
     return 3 * slots + 2 * blocks
 
 
@@ -93,7 +93,7 @@ def _add_slot(route: Route, plain: Pointer, diagonal: int, slot: int, total: Vec
 
 
 @inlined
-def _team_tails(route: Route, plain: Pointer, stride: int, diagonal: int, slot: int) -> Four:
+def _tile_tails(route: Route, plain: Pointer, stride: int, diagonal: int, slot: int) -> Four:
     return (
         load_tails(plain, route, diagonal, slot),
         load_tails(plain + stride, route, diagonal, slot),
@@ -103,7 +103,7 @@ def _team_tails(route: Route, plain: Pointer, stride: int, diagonal: int, slot: 
 
 
 @inlined
-def _add_for_team(route: Route, tails: Four, slot: int, totals: Four) -> Four:
+def _add_for_tile(route: Route, tails: Four, slot: int, totals: Four) -> Four:
     weight = load(_weight(route, slot))
     return (
         multiply_add(tails[0], weight, totals[0]),
@@ -114,7 +114,7 @@ def _add_for_team(route: Route, tails: Four, slot: int, totals: Four) -> Four:
 
 
 @inlined
-def _store_for_team(sums: Pointer, stride: int, totals: Four) -> None:
+def _store_for_tile(sums: Pointer, stride: int, totals: Four) -> None:
     store(sums, totals[0])
     store(sums + stride, totals[1])
     store(sums + 2 * stride, totals[2])
@@ -125,7 +125,7 @@ def _store_for_team(sums: Pointer, stride: int, totals: Four) -> None:
 def _multiply_block(
     route: Route, plain: Pointer, sums: Pointer, stride: int, members: int, block: int, diagonal: int
 ) -> None:
-    # Several sums are kept going at once, since each addition waits for the one before.
+    # Several independent sums hide the latency of each addition.
     slot, end, out = route.starts[block], route.starts[block + 1], sums + block * LANES
     a = b = c = d = full(plain, 0.0)
     if members == 1:
@@ -139,49 +139,49 @@ def _multiply_block(
         return
     even = odd = a, b, c, d
     while slot + 2 <= end:
-        even = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot), slot, even)
-        odd = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot + 1), slot + 1, odd)
+        even = _add_for_tile(route, _tile_tails(route, plain, stride, diagonal, slot), slot, even)
+        odd = _add_for_tile(route, _tile_tails(route, plain, stride, diagonal, slot + 1), slot + 1, odd)
         slot += 2
     if slot < end:
-        even = _add_for_team(route, _team_tails(route, plain, stride, diagonal, slot), slot, even)
-    _store_for_team(out, stride, (even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]))
+        even = _add_for_tile(route, _tile_tails(route, plain, stride, diagonal, slot), slot, even)
+    _store_for_tile(out, stride, (even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]))
 
 
 @inlined
-def _multiply_twins(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
-    """Do a block and the next, which read the same tails, for a team. That takes fewer loads than multiplications."""
+def _multiply_two_blocks(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
+    """Multiply two blocks that read the same tails, for a tile. That takes fewer loads than multiplications."""
     zero, broadcast = full(plain, 0.0), np.uint8(0)
     first = second = zero, zero, zero, zero
     start, end = route.starts[block], route.starts[block + 1]
     for slot in range(start, end):
-        tails = _team_tails(route, plain, stride, broadcast, slot)
+        tails = _tile_tails(route, plain, stride, broadcast, slot)
         first, second = (
-            _add_for_team(route, tails, slot, first),
-            _add_for_team(route, tails, slot + end - start, second),
+            _add_for_tile(route, tails, slot, first),
+            _add_for_tile(route, tails, slot + end - start, second),
         )
-    _store_for_team(sums + block * LANES, stride, first)
-    _store_for_team(sums + (block + 1) * LANES, stride, second)
+    _store_for_tile(sums + block * LANES, stride, first)
+    _store_for_tile(sums + (block + 1) * LANES, stride, second)
 
 
 @inlined
-def _multiply_quadruplets(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
-    """As `_multiply_twins`, with enough sums going that a wait for the cache leaves no multiplier idle."""
+def _multiply_four_blocks(route: Route, plain: Pointer, sums: Pointer, stride: int, block: int) -> None:
+    """As `_multiply_two_blocks`, with enough independent sums to hide cache misses."""
     zero, broadcast = full(plain, 0.0), np.uint8(0)
     a = b = c = d = zero, zero, zero, zero
     start, size = route.starts[block], route.starts[1]
     for slot in range(start, start + size):
-        tails = _team_tails(route, plain, stride, broadcast, slot)
-        a, b = _add_for_team(route, tails, slot, a), _add_for_team(route, tails, slot + size, b)
-        c, d = _add_for_team(route, tails, slot + 2 * size, c), _add_for_team(route, tails, slot + 3 * size, d)
-    _store_for_team(sums + block * LANES, stride, a)
-    _store_for_team(sums + (block + 1) * LANES, stride, b)
-    _store_for_team(sums + (block + 2) * LANES, stride, c)
-    _store_for_team(sums + (block + 3) * LANES, stride, d)
+        tails = _tile_tails(route, plain, stride, broadcast, slot)
+        a, b = _add_for_tile(route, tails, slot, a), _add_for_tile(route, tails, slot + size, b)
+        c, d = _add_for_tile(route, tails, slot + 2 * size, c), _add_for_tile(route, tails, slot + 3 * size, d)
+    _store_for_tile(sums + block * LANES, stride, a)
+    _store_for_tile(sums + (block + 1) * LANES, stride, b)
+    _store_for_tile(sums + (block + 2) * LANES, stride, c)
+    _store_for_tile(sums + (block + 3) * LANES, stride, d)
 
 
 @inlined
 def multiply(route: Route, plain: Pointer, sums: Pointer, stride: int, members: int, reverse: bool) -> None:
-    """Multiply the scaled rows of a team, which lie `stride` apart with zeros on either side, by the scaled weights.
+    """Multiply the scaled rows of a tile, which lie `stride` apart with zeros on either side, by the scaled weights.
 
     Going through the blocks in `reverse` every other frame starts with the weights that are still in the cache.
     """
@@ -189,9 +189,9 @@ def multiply(route: Route, plain: Pointer, sums: Pointer, stride: int, members: 
     fits_registers = _HAS_AVX512 and any_lane(by_precision(full(plain, 0.0), 1.0, 0.0) > 0.0)  # 16 sums of float32
     in_fours = paired // 4 * 4 if fits_registers else 0
     for block in range(0, in_fours, 4):
-        _multiply_quadruplets(route, plain, sums, stride, in_fours - 4 - block if reverse else block)
+        _multiply_four_blocks(route, plain, sums, stride, in_fours - 4 - block if reverse else block)
     for block in range(in_fours, paired, 2):
-        _multiply_twins(route, plain, sums, stride, paired - 2 - (block - in_fours) if reverse else block)
+        _multiply_two_blocks(route, plain, sums, stride, paired - 2 - (block - in_fours) if reverse else block)
     for turn in range(paired, route.blocks):
         block = route.blocks - 1 - (turn - paired) if reverse else turn
         if route.diagonal[block]:  # decided here, once, and not in the innermost loop

@@ -12,7 +12,6 @@ from avsr_torch.hmm.kernels.cpu import steps
 from avsr_torch.hmm.kernels.cpu.backward import Results, beta_at, fill_unswept, move_tallies
 from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
-from avsr_torch.hmm.kernels.cpu.room import Room, desk_of
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -25,18 +24,19 @@ from avsr_torch.hmm.kernels.cpu.simd import (
     store,
     where,
 )
-from avsr_torch.hmm.kernels.cpu.sweep import alpha_at, hand_on, multiply_team, sweep_forward
+from avsr_torch.hmm.kernels.cpu.sweep import alpha_at, multiply_tile, prepare_transition, sweep_forward
 from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
     Route,
-    Team,
+    Tile,
     frames_of,
     load_states,
     load_tails,
-    next_team,
+    next_tile,
     route_of,
     store_states,
 )
+from avsr_torch.hmm.kernels.cpu.workspace import Workspace, scratch_of
 
 
 class Values(NamedTuple):
@@ -94,61 +94,79 @@ def _clear(route: Route, row: Pointer) -> None:
 
 
 @inlined
-def _sweep_pasts(team: Team, route: Route, room: Room, values: Values, worker: int) -> None:
-    sequence, desk, of_slots = team.sequences[0], desk_of(room, worker, 0, route), row_of(values.of_slots, worker)
+def _sweep_pasts(tile: Tile, route: Route, workspace: Workspace, values: Values, worker: int) -> None:
+    sequence, scratch, of_slots = (
+        tile.sequences[0],
+        scratch_of(workspace, worker, 0, route),
+        row_of(values.of_slots, worker),
+    )
     _order_by_slot(route, row_of(values.of_arcs, sequence), of_slots)
     past = row_of(values.pasts, worker)
     _clear(route, past)
-    for t in range(team.lengths[0]):
+    for t in range(tile.lengths[0]):
         if t > 0:
-            _carry(route, alpha_at(room, desk, route, t - 1), of_slots, past, past + route.blocks * LANES)
+            _carry(route, alpha_at(workspace, scratch, route, t - 1), of_slots, past, past + route.blocks * LANES)
             past = past + route.blocks * LANES
         _collect(route, values, sequence, t, past)
 
 
 @inlined
 def _sweep_futures(
-    batch: Batch, team: Team, route: Route, room: Room, values: Values, worker: int, results: Results
+    batch: Batch, tile: Tile, route: Route, workspace: Workspace, values: Values, worker: int, results: Results
 ) -> None:
-    sequence, desk, of_slots = team.sequences[0], desk_of(room, worker, 0, route), row_of(values.of_slots, worker)
+    sequence, scratch, of_slots = (
+        tile.sequences[0],
+        scratch_of(workspace, worker, 0, route),
+        row_of(values.of_slots, worker),
+    )
     _order_by_slot(route, row_of(values.of_arcs, sequence), of_slots)
     num_states, width = batch.log_initial.shape[1], route.blocks * LANES
-    future, later_future, shift = row_of(values.futures, worker), row_of(values.futures, worker) + width, load(desk.top)
+    future, later_future, shift = (
+        row_of(values.futures, worker),
+        row_of(values.futures, worker) + width,
+        load(scratch.top),
+    )
     _clear(route, future)
-    for step in range(team.lengths[0]):
-        t, beta, later = team.lengths[0] - 1 - step, beta_at(desk, route, step), beta_at(desk, route, step - 1)
+    for step in range(tile.lengths[0]):
+        t, beta, later = tile.lengths[0] - 1 - step, beta_at(scratch, route, step), beta_at(scratch, route, step - 1)
         if step > 0:
             future, later_future = later_future, future
-            multiply_team(route, room, worker, team.size, step)
-            steps.transition(route, later, shift, beta, desk.plain_sums)
+            multiply_tile(route, workspace, worker, tile.size, step)
+            steps.transition(route, later, shift, beta, scratch.plain_sums)
             _carry(route, later, of_slots, later_future, future)
-        total, _ = steps.overlap(route, alpha_at(room, desk, route, t), beta, later, desk.products)
+        total, _ = steps.overlap(route, alpha_at(workspace, scratch, route, t), beta, later, scratch.products)
 
         past, mean = row_of(values.pasts, worker) + t * width, full(total, 0.0)
         for at in range(0, route.state_blocks * LANES, LANES):
-            mean = mean + _weigh(load(desk.products + at), load(past + at) + load(future + at))
+            mean = mean + _weigh(load(scratch.products + at), load(past + at) + load(future + at))
         mean = lane_sum(mean) / total
         for at in range(0, route.state_blocks * LANES, LANES):
-            covariance = _weigh(load(desk.products + at) / total, load(past + at) + load(future + at) - mean)
+            covariance = _weigh(load(scratch.products + at) / total, load(past + at) + load(future + at) - mean)
             store_states(row_of(results.of_states, sequence) + t * num_states, num_states, at, covariance)
 
         for block in range(route.blocks if step > 0 else 0):
             reciprocal, exponent = steps.sums_of(route, later, beta, block)
-            factor, before = load(desk.products + block * LANES) / total * reciprocal, load(past + block * LANES) - mean
+            factor, before = (
+                load(scratch.products + block * LANES) / total * reciprocal,
+                load(past + block * LANES) - mean,
+            )
             for slot in range(route.starts[block], route.starts[block + 1]):
                 value = (
                     before
                     + load(of_slots + slot * LANES)
                     + load_tails(later_future, route, route.diagonal[block], slot)
                 )
-                taken, tally = factor * steps.share_of(route, later, block, slot, exponent), desk.tallies + slot * LANES
+                taken, tally = (
+                    factor * steps.share_of(route, later, block, slot, exponent),
+                    scratch.tallies + slot * LANES,
+                )
                 store(tally, load(tally) + _weigh(taken, value))
 
         shift = steps.emit(route, frames_of(batch, sequence), t, beta, shift if step else full(total, 0.0), total)[0]
-        hand_on(route, desk, beta, shift)
-        shift = load(desk.top)
+        prepare_transition(route, scratch, beta, shift)
+        shift = load(scratch.top)
         _collect(route, values, sequence, t, future)
-    move_tallies(route, desk.tallies, row_of(results.of_arcs, sequence))
+    move_tallies(route, scratch.tallies, row_of(results.of_arcs, sequence))
 
 
 @kernel
@@ -158,20 +176,20 @@ def covariances(
     batch: Batch,
     forward_plan: Plan,
     backward_plan: Plan,
-    room: Room,
+    workspace: Workspace,
     values: Values,
     results: Results,
 ) -> None:
-    team = next_team(batch, tickets, worker, 1)
-    while team.size > 0:
-        sequence, length = team.sequences[0], team.lengths[0]
-        ahead = route_of(forward_plan, sequence, row_of(room.forward_weights, worker))
-        back = route_of(backward_plan, sequence, row_of(room.backward_weights, worker))
+    tile = next_tile(batch, tickets, worker, 1)
+    while tile.size > 0:
+        sequence, length = tile.sequences[0], tile.lengths[0]
+        ahead = route_of(forward_plan, sequence, row_of(workspace.forward_weights, worker))
+        back = route_of(backward_plan, sequence, row_of(workspace.backward_weights, worker))
         steps.load_weights(back, row_of(batch.log_arcs, sequence))
         check = steps.load_weights(ahead, row_of(batch.log_arcs, sequence))
-        sweep_forward(batch, team, ahead, check, room, worker, results.log_totals, results.unfiltered)
+        sweep_forward(batch, tile, ahead, check, workspace, worker, results.log_totals, results.unfiltered)
         if isfinite(results.log_totals[sequence]):
-            _sweep_pasts(team, ahead, room, values, worker)
-            _sweep_futures(batch, team, back, room, values, worker, results)
+            _sweep_pasts(tile, ahead, workspace, values, worker)
+            _sweep_futures(batch, tile, back, workspace, values, worker, results)
         fill_unswept(sequence, length, back, results)
-        team = next_team(batch, tickets, worker, 1)
+        tile = next_tile(batch, tickets, worker, 1)

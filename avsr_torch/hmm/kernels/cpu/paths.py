@@ -7,7 +7,6 @@ import numpy as np
 
 from avsr_torch.hmm.kernels.cpu.launch import allocate_vectors, inlined, kernel
 from avsr_torch.hmm.kernels.cpu.plan import Plan
-from avsr_torch.hmm.kernels.cpu.room import size_team
 from avsr_torch.hmm.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -30,32 +29,33 @@ from avsr_torch.hmm.kernels.cpu.views import (
     Batch,
     Frames,
     Route,
-    Team,
+    Tile,
     fill,
     frames_of,
     load_scores,
     load_states,
     load_tails,
     lower,
-    next_team,
+    next_tile,
     prefetch_scores,
     route_of,
 )
 from avsr_torch.hmm.kernels.cpu.wide import LOWEST
+from avsr_torch.hmm.kernels.cpu.workspace import tile_size
 
 
-class Room(NamedTuple):
-    """Working memory for teams, as in `room.Room`. The arrays have a row for each worker."""
+class Workspace(NamedTuple):
+    """Working memory for tiles, as in `workspace.Workspace`. The arrays have a row for each worker."""
 
-    desks: np.ndarray
+    scratch: np.ndarray
     pointers: np.ndarray  # int32
     offsets: np.ndarray  # float64: for each member, the sum of the shifts so far
     weights: np.ndarray  # a vector for each slot
     frames: int
-    team: int
+    tile: int
 
 
-class _Desk(NamedTuple):
+class _Scratch(NamedTuple):
     top: Pointer  # one vector: each lane's best score in the latest row
     check: Pointer  # one vector, as in `steps`
     rows: Pointer  # two that take turns
@@ -72,23 +72,23 @@ class Results(NamedTuple):
     log_scores: np.ndarray  # [B, S]
 
 
-def make_room(batch: Batch, workers: int, plan: Plan) -> Room:
-    team, frames, dtype = size_team(batch, workers, plan.blocks == 1), batch.scores.shape[1], batch.scores.dtype
-    return Room(
-        allocate_vectors(workers, team * (2 + 2 * plan.blocks), dtype),
-        allocate_vectors(workers, team * frames * plan.blocks, np.int32),
+def make_workspace(batch: Batch, workers: int, plan: Plan) -> Workspace:
+    tile, frames, dtype = tile_size(batch, workers, plan.blocks == 1), batch.scores.shape[1], batch.scores.dtype
+    return Workspace(
+        allocate_vectors(workers, tile * (2 + 2 * plan.blocks), dtype),
+        allocate_vectors(workers, tile * frames * plan.blocks, np.int32),
         allocate_vectors(workers, 1, np.float64),
         allocate_vectors(workers, plan.slots, dtype),
         frames,
-        team,
+        tile,
     )
 
 
 @inlined
-def _desk_of(room: Room, worker: int, member: int, route: Route) -> _Desk:
-    top = row_of(room.desks, worker) + member * (2 + 2 * route.blocks) * LANES
-    pointers = row_of(room.pointers, worker) + member * room.frames * route.blocks * LANES
-    return _Desk(top, top + LANES, top + 2 * LANES, pointers)
+def _scratch_of(workspace: Workspace, worker: int, member: int, route: Route) -> _Scratch:
+    top = row_of(workspace.scratch, worker) + member * (2 + 2 * route.blocks) * LANES
+    pointers = row_of(workspace.pointers, worker) + member * workspace.frames * route.blocks * LANES
+    return _Scratch(top, top + LANES, top + 2 * LANES, pointers)
 
 
 @inlined
@@ -121,15 +121,19 @@ def _best_arcs(route: Route, row: Pointer, block: int, pointers: Pointer) -> Vec
 
 
 @inlined
-def _row_at(desk: _Desk, route: Route, t: int) -> Pointer:
-    return desk.rows + (t & 1) * route.blocks * LANES
+def _row_at(scratch: _Scratch, route: Route, t: int) -> Pointer:
+    return scratch.rows + (t & 1) * route.blocks * LANES
 
 
 @inlined
-def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -> float:
+def _advance(frames: Frames, route: Route, scratch: _Scratch, t: int, crossed: bool) -> float:
     """Fill in frame t's row, and its pointers if a frame boundary is `crossed` to reach it. Return its shift."""
-    left, row, pointers = _row_at(desk, route, t - 1), _row_at(desk, route, t), desk.pointers + t * route.blocks * LANES
-    shift, check, top = lane_maximum(load(desk.top)), load(desk.check), full(row, LOWEST)
+    left, row, pointers = (
+        _row_at(scratch, route, t - 1),
+        _row_at(scratch, route, t),
+        scratch.pointers + t * route.blocks * LANES,
+    )
+    shift, check, top = lane_maximum(load(scratch.top)), load(scratch.check), full(row, LOWEST)
     offset = first_lane(shift)
     if abs(offset) > FAR:
         lower(route, left, shift)
@@ -144,33 +148,33 @@ def _advance(frames: Frames, route: Route, desk: _Desk, t: int, crossed: bool) -
         best = (best - shift) + scores
         store(row + block * LANES, best)
         top, check = maximum(best, top), check + scores
-    store(desk.top, top)
-    store(desk.check, check)
+    store(scratch.top, top)
+    store(scratch.check, check)
     return offset
 
 
 @inlined
-def _sweep(batch: Batch, team: Team, route: Route, check: Vector, room: Room, worker: int) -> None:
-    num_states, offsets = batch.log_initial.shape[1], row_of(room.offsets, worker)
-    for member in range(team.size):
-        sequence, desk, own_check = team.sequences[member], _desk_of(room, worker, member, route), check
+def _sweep(batch: Batch, tile: Tile, route: Route, check: Vector, workspace: Workspace, worker: int) -> None:
+    num_states, offsets = batch.log_initial.shape[1], row_of(workspace.offsets, worker)
+    for member in range(tile.size):
+        sequence, scratch, own_check = tile.sequences[member], _scratch_of(workspace, worker, member, route), check
         for at in range(0, route.state_blocks * LANES, LANES):
             log_initial = load_states(row_of(batch.log_initial, sequence), num_states, at)
-            store(_row_at(desk, route, np.int64(-1)) + at, log_initial)
+            store(_row_at(scratch, route, np.int64(-1)) + at, log_initial)
             own_check = own_check + log_initial + load_states(row_of(batch.log_final, sequence), num_states, at)
-        store(desk.top, full(check, 0.0))
-        store(desk.check, own_check)
-        fill(desk.pointers, route.blocks * LANES, -1)
+        store(scratch.top, full(check, 0.0))
+        store(scratch.check, own_check)
+        fill(scratch.pointers, route.blocks * LANES, -1)
         offsets[member] = 0
 
-    members = team.size
-    for t in range(team.lengths[0]):
-        while t >= team.lengths[members - 1]:
+    members = tile.size
+    for t in range(tile.lengths[0]):
+        while t >= tile.lengths[members - 1]:
             members -= 1
         for member in range(members):
-            sequence, desk = team.sequences[member], _desk_of(room, worker, member, route)
+            sequence, scratch = tile.sequences[member], _scratch_of(workspace, worker, member, route)
             crossed = t > 0 or row_of(batch.resumed, sequence)[0] != 0
-            offsets[member] += _advance(frames_of(batch, sequence), route, desk, t, crossed)
+            offsets[member] += _advance(frames_of(batch, sequence), route, scratch, t, crossed)
 
 
 @inlined
@@ -197,19 +201,31 @@ def _finish(
 
 @kernel
 def viterbi(
-    worker: int, tickets: np.ndarray, batch: Batch, plan: Plan, source: np.ndarray, room: Room, results: Results
+    worker: int,
+    tickets: np.ndarray,
+    batch: Batch,
+    plan: Plan,
+    source: np.ndarray,
+    workspace: Workspace,
+    results: Results,
 ) -> None:
     check, loaded = full(row_of(batch.scores, 0), -inf), False
-    team = next_team(batch, tickets, worker, room.team)
-    while team.size > 0:
-        route = route_of(plan, team.sequences[0], row_of(room.weights, worker))
+    tile = next_tile(batch, tickets, worker, workspace.tile)
+    while tile.size > 0:
+        route = route_of(plan, tile.sequences[0], row_of(workspace.weights, worker))
         if not loaded:
-            check, loaded = _load_weights(route, row_of(batch.log_arcs, team.sequences[0])), batch.shared
-        _sweep(batch, team, route, check, room, worker)
-        for member in range(team.size):
-            sequence, length, desk = team.sequences[member], team.lengths[member], _desk_of(room, worker, member, route)
-            offset = nan if isnan(first_lane(lane_sum(load(desk.check)))) else row_of(room.offsets, worker)[member]
+            check, loaded = _load_weights(route, row_of(batch.log_arcs, tile.sequences[0])), batch.shared
+        _sweep(batch, tile, route, check, workspace, worker)
+        for member in range(tile.size):
+            sequence, length, scratch = (
+                tile.sequences[member],
+                tile.lengths[member],
+                _scratch_of(workspace, worker, member, route),
+            )
+            offset = (
+                nan if isnan(first_lane(lane_sum(load(scratch.check)))) else row_of(workspace.offsets, worker)[member]
+            )
             layout = route.blocks * LANES, batch.log_initial.shape[1], route.state_blocks * LANES
-            pointers = Pointers(desk.pointers, *layout, row_of(source, sequence), source.shape[1])
-            _finish(batch, sequence, length, _row_at(desk, route, length - 1), offset, pointers, results)
-        team = next_team(batch, tickets, worker, room.team)
+            pointers = Pointers(scratch.pointers, *layout, row_of(source, sequence), source.shape[1])
+            _finish(batch, sequence, length, _row_at(scratch, route, length - 1), offset, pointers, results)
+        tile = next_tile(batch, tickets, worker, workspace.tile)

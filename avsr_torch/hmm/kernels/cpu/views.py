@@ -43,8 +43,8 @@ class Batch(NamedTuple):
     shared: bool  # every sequence has the same arcs and arc weights
 
 
-class Team(NamedTuple):
-    """Neighbours in a batch's order."""
+class Tile(NamedTuple):
+    """Sequences that a worker sweeps together: neighbours in the batch's order."""
 
     sequences: Pointer
     lengths: Pointer
@@ -62,7 +62,7 @@ class Frames(NamedTuple):
 
 
 class Route(NamedTuple):
-    """One graph's part of a `Plan`, and room for its weights."""
+    """One graph's part of a `Plan`, and memory for its weights."""
 
     starts: Pointer
     diagonal: Pointer
@@ -77,19 +77,19 @@ class Route(NamedTuple):
 
 
 @inlined
-def next_team(batch: Batch, tickets: np.ndarray, worker: int, size: int) -> Team:
+def next_tile(batch: Batch, tickets: np.ndarray, worker: int, size: int) -> Tile:
     """Take sequences that no worker has had; none once all are done.
 
     A worker starts on its own share of the batch, which is likely to be in its cache, and then helps with the others'.
     """
     workers, count = len(tickets), len(batch.order)
-    teams = -(-count // size)
+    tiles = -(-count // size)
     for turn in range(workers):
         owner = (worker + turn) % workers
-        first = (teams * owner // workers + take_ticket(tickets[owner])) * size
-        if first < teams * (owner + 1) // workers * size:
-            return Team(row_of(batch.order, 0) + first, row_of(batch.lengths, 0) + first, min(size, count - first))
-    return Team(row_of(batch.order, 0), row_of(batch.lengths, 0), 0)
+        first = (tiles * owner // workers + take_ticket(tickets[owner])) * size
+        if first < tiles * (owner + 1) // workers * size:
+            return Tile(row_of(batch.order, 0) + first, row_of(batch.lengths, 0) + first, min(size, count - first))
+    return Tile(row_of(batch.order, 0), row_of(batch.lengths, 0), 0)
 
 
 @inlined

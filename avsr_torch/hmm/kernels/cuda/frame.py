@@ -26,7 +26,7 @@ class Sweep(NamedTuple):
     log_weights: tl.tensor  # [A], by position
     history: tl.tensor  # [T, N], if `kept`: a frame's states, and the junctions that the sweep crossed to reach them
     log_betas: tl.tensor  # [T, S], if `backward`: the entering scores
-    log_nodes: tl.tensor  # [2, N]: room for the latest frame's nodes, then for its states' entering scores
+    log_nodes: tl.tensor  # [2, N]: space for the latest frame's nodes, then for its states' entering scores
     length: tl.tensor
     num_columns: tl.tensor
     num_states: tl.tensor

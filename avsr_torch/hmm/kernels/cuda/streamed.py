@@ -25,7 +25,7 @@ from avsr_torch.hmm.kernels.cuda.frame import (
 )
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """One program's further pointers."""
 
     schedule: tl.tensor  # [3, N]: see `plan.schedule`
@@ -38,7 +38,7 @@ class Room(NamedTuple):
 @triton.jit
 def _collect(
     sweep: Sweep,
-    room: Room,
+    workspace: Workspace,
     frame: tl.tensor,
     first: tl.tensor,
     end: tl.tensor,
@@ -52,8 +52,8 @@ def _collect(
     # The tile stays flat within the loop. In two dimensions its loads get layouts that differ, and need barriers.
     entries = tl.arange(0, WIDTH * DEPTH)
     places = first + entries // DEPTH
-    starts = tl.load(room.schedule + sweep.num_nodes + places, places < end, 0)
-    degrees = tl.load(room.schedule + 2 * sweep.num_nodes + places, places < end, 0)
+    starts = tl.load(workspace.schedule + sweep.num_nodes + places, places < end, 0)
+    degrees = tl.load(workspace.schedule + 2 * sweep.num_nodes + places, places < end, 0)
     tops = tl.full(entries.shape, -INF, sweep.log_nodes.dtype.element_ty)
     totals = tl.full(tops.shape, 0, sweep.scores.dtype.element_ty)
     sums = tl.full(tops.shape, 0, totals.dtype)
@@ -69,11 +69,13 @@ def _collect(
         else:
             tops, totals, old, new = accumulate(tops, totals, terms)
             if VALUES:
-                values = tl.load(room.arc_values + positions, used, 0.0) + tl.load(room.node_values + neighbours)
+                values = tl.load(workspace.arc_values + positions, used, 0.0) + tl.load(
+                    workspace.node_values + neighbours
+                )
                 sums = weighted(old, sums) + weighted(new, values)
 
     real = first + tl.arange(0, WIDTH) < end
-    nodes = tl.load(room.schedule + first + tl.arange(0, WIDTH), real, 0)
+    nodes = tl.load(workspace.schedule + first + tl.arange(0, WIDTH), real, 0)
     cells = tl.where(nodes < sweep.num_states, nodes + sweep.num_nodes, nodes)
     tops = tops.reshape(WIDTH, DEPTH)
     if BEST:
@@ -84,18 +86,18 @@ def _collect(
         collected = log_sum(tops, totals.reshape(WIDTH, DEPTH), 1)
         if VALUES:
             shares = exp(tops - finite(collected)[:, None], sums.dtype)
-            tl.store(room.node_values + cells, tl.sum(weighted(shares, sums.reshape(WIDTH, DEPTH)), 1), real)
+            tl.store(workspace.node_values + cells, tl.sum(weighted(shares, sums.reshape(WIDTH, DEPTH)), 1), real)
     tl.store(sweep.log_nodes + cells, collected, real)
     return first + WIDTH
 
 
 @triton.jit
 def _cross(
-    sweep: Sweep, room: Room, frame: tl.tensor, TILE: tl.constexpr, BEST: tl.constexpr, VALUES: tl.constexpr
+    sweep: Sweep, workspace: Workspace, frame: tl.tensor, TILE: tl.constexpr, BEST: tl.constexpr, VALUES: tl.constexpr
 ) -> None:
     """Collect for the junctions, then the states. A tile's shape follows its nodes' degree, so cost follows arcs."""
     MIDDLE: tl.constexpr = min(32, TILE // 8)
-    degrees = room.schedule + 2 * sweep.num_nodes
+    degrees = workspace.schedule + 2 * sweep.num_nodes
     num_junctions = sweep.num_nodes - sweep.num_states
     for phase in range(2):
         first = phase * num_junctions
@@ -105,11 +107,11 @@ def _cross(
             later = first + TILE // MIDDLE // 2
             # A shape will do if it takes few rounds, or if its tile is well filled.
             if depth <= 8:
-                first = _collect(sweep, room, frame, first, end, depth, TILE, 1, BEST, VALUES)
+                first = _collect(sweep, workspace, frame, first, end, depth, TILE, 1, BEST, VALUES)
             elif depth <= tl.maximum(8 * MIDDLE, 2 * tl.load(degrees + later, later < end, 0)):
-                first = _collect(sweep, room, frame, first, end, depth, TILE // MIDDLE, MIDDLE, BEST, VALUES)
+                first = _collect(sweep, workspace, frame, first, end, depth, TILE // MIDDLE, MIDDLE, BEST, VALUES)
             else:
-                first = _collect(sweep, room, frame, first, end, depth, 4, TILE // 4, BEST, VALUES)
+                first = _collect(sweep, workspace, frame, first, end, depth, 4, TILE // 4, BEST, VALUES)
         tl.debug_barrier()
 
 
@@ -122,7 +124,9 @@ def _read(sweep: Sweep, frame: tl.tensor, nodes: tl.tensor) -> tuple:
 
 
 @triton.jit
-def run_streamed(sweep: Sweep, room: Room, TILE: tl.constexpr, BEST: tl.constexpr, VALUES: tl.constexpr) -> tuple:
+def run_streamed(
+    sweep: Sweep, workspace: Workspace, TILE: tl.constexpr, BEST: tl.constexpr, VALUES: tl.constexpr
+) -> tuple:
     """Return the offset of the last frame's `log_nodes`, and 1 if a score spoils the sequence."""
     tile = tl.arange(0, TILE)
     for first in range(0, sweep.num_nodes, TILE):
@@ -132,7 +136,7 @@ def run_streamed(sweep: Sweep, room: Room, TILE: tl.constexpr, BEST: tl.constexp
         for half in tl.static_range(2):  # as the frame before if resumed, and otherwise as what enters the first
             tl.store(sweep.log_nodes + half * sweep.num_nodes + nodes, log_start, real)
             if VALUES:
-                tl.store(room.node_values + half * sweep.num_nodes + nodes, 0.0, real)
+                tl.store(workspace.node_values + half * sweep.num_nodes + nodes, 0.0, real)
         if BEST:
             tl.store(sweep.history + nodes, -1, real)
     tl.debug_barrier()
@@ -142,7 +146,7 @@ def run_streamed(sweep: Sweep, room: Room, TILE: tl.constexpr, BEST: tl.constexp
     for step in range(sweep.length):
         frame = frame_at(sweep, step)
         if sweep.resumed | (step > 0):
-            _cross(sweep, room, frame, TILE, BEST, VALUES)
+            _cross(sweep, workspace, frame, TILE, BEST, VALUES)
 
         tops = tl.full((TILE,), -INF, sweep.log_nodes.dtype.element_ty)
         for first in range(0, sweep.num_states, TILE):
@@ -164,9 +168,9 @@ def run_streamed(sweep: Sweep, room: Room, TILE: tl.constexpr, BEST: tl.constexp
                 record(sweep, frame, nodes, row, entering)
             if VALUES:
                 cells = tl.where(is_state, nodes + sweep.num_nodes, nodes)
-                values = tl.load(room.node_values + cells, is_state | is_junction, 0.0)
-                values += tl.load(room.state_values + frame * sweep.num_states + nodes, is_state, 0.0)
-                tl.store(room.node_values + nodes, values, is_state)
-                tl.store(room.value_history + frame * sweep.num_nodes + nodes, values, is_state | is_junction)
+                values = tl.load(workspace.node_values + cells, is_state | is_junction, 0.0)
+                values += tl.load(workspace.state_values + frame * sweep.num_states + nodes, is_state, 0.0)
+                tl.store(workspace.node_values + nodes, values, is_state)
+                tl.store(workspace.value_history + frame * sweep.num_nodes + nodes, values, is_state | is_junction)
         tl.debug_barrier()
     return log_offset, spoiled

@@ -11,7 +11,7 @@ from avsr_torch.hmm.kernels.cuda import plan
 from avsr_torch.hmm.kernels.cuda.frame import INF, Sweep, accumulate, log_sum, spoils
 from avsr_torch.hmm.kernels.cuda.launch import batch_stride, kernel, launch
 from avsr_torch.hmm.kernels.cuda.resident import run_resident
-from avsr_torch.hmm.kernels.cuda.streamed import Room, run_streamed
+from avsr_torch.hmm.kernels.cuda.streamed import Workspace, run_streamed
 from avsr_torch.hmm.kernels.interface import Trellis
 from avsr_torch.hmm.kernels.tables import cached
 
@@ -120,14 +120,14 @@ def _sweeps(
     if NODES > 0:
         log_offset, spoiled = run_resident(sweep, starts, NODES, DEPTH, JUNCTIONS, JUNCTION_DEPTH, BEST)
     else:
-        room = Room(
+        workspace = Workspace(
             schedule + graph * 3 * num_nodes,
             sweep.log_nodes + 2 * num_nodes,
             state_values + sequence * frames * num_states,
             arc_values + program * num_arcs,
             value_history + program * frames * num_nodes,
         )
-        log_offset, spoiled = run_streamed(sweep, room, TILE, BEST, VALUES)
+        log_offset, spoiled = run_streamed(sweep, workspace, TILE, BEST, VALUES)
     tl.debug_barrier()  # `_finish` reads the nodes that other threads stored
 
     if direction == 0:

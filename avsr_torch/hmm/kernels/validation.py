@@ -1,4 +1,4 @@
-"""What stands between an operator's arguments and a back end.
+"""Validates an operator's arguments before a back end sees them.
 
 Kernels check no bounds, and anyone can call a registered operator, or change a tensor after its graph was built. So
 every call is checked here, against all that `interface` promises. No check of a built graph waits for a device.
@@ -59,7 +59,7 @@ def checked_trace(
     source = _rows("source", source, torch.int64, device, size, "A")
     if source.is_cpu:
         check_range("source", source, -1, num_nodes - 1)
-    else:  # looking would wait, so an arc from no node becomes padding, where a trace stops
+    else:  # a check would synchronise, so an arc from no node becomes padding, where a trace stops
         source = source.where(source < num_nodes, -1)
     last_states = _exactly("last_states", last_states, torch.int64, device, size)
     return backpointers, source, last_states, _checked_lengths(lengths, device, size, frames)[0], num_states
@@ -77,7 +77,7 @@ def _rows(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device, s
 
 
 def _checked_lengths(lengths: Tensor, device: torch.device, size: int, frames: int) -> tuple[Tensor, Tensor | None]:
-    """Refuse bad lengths on the CPU. On a device, where looking would wait, replace them and say which were bad."""
+    """Refuse bad lengths on the CPU. On a device, to avoid synchronising, replace them and say which were bad."""
     if lengths.is_cpu:
         lengths = _exactly("lengths", lengths, torch.int64, lengths.device, size)
         check_range("lengths", lengths, 0, frames)
