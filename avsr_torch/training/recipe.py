@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
+from typing import cast
 
 from torch import nn
 
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
-from avsr_torch.fusion import ConcatenatedStream, SingleStream
+from avsr_torch.fusion import ConcatenatedStream, FusionRule, SingleStream
 from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
@@ -159,7 +160,8 @@ class Recipe:
                 derived["concat"] = list(streams)
                 fusions["concat"] = Fusion(ConcatenatedStream("concat", list(streams)))
             # These rules divide each score by its stream's dimension. The scale gives that back.
-            fusions |= {name: Fusion(rule(dims=dims), mean(dims.values())) for name, rule in self.rules.items()}
+            rules = {name: cast(FusionRule, make(dims=dims)) for name, make in self.rules.items()}
+            fusions |= {name: Fusion(rule, mean(dims.values())) for name, rule in rules.items()}
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
         return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))
