@@ -9,9 +9,11 @@ from avsr_torch.errors import writing
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.experiments.results import Results
+from avsr_torch.evaluation.reports.console import print_wer, print_wer_table
+from avsr_torch.evaluation.reports.page import write_report
 from avsr_torch.jobs import datasets
 from avsr_torch.jobs.config import instantiate, user_classes
-from avsr_torch.jobs.experiment import build_evaluator, pool_folds, report_results
+from avsr_torch.jobs.experiment import build_evaluator, pool_folds
 from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import testing_runner
 from avsr_torch.recognition import Recognizer
@@ -46,14 +48,9 @@ def _write_results(config: DictConfig, results: Results, directory: Path) -> flo
     with writing(directory):
         save_settings("evaluate", config, directory)
         results.write(directory)
-    metrics = results.metrics[results.by_condition[0].name, results.main]
     if len(results.metrics) > 1:
-        report_results(results, directory)
+        print_wer_table(results)
+        print(f"Report: {write_report(directory)}")
     else:
-        low, high = metrics["confidence_interval"]
-        print(
-            f"{results.main}: WER {metrics['wer']:.2%} (95% interval {low:.2%} to {high:.2%}); "
-            f"{metrics['words']} words, {metrics['substitutions']} substituted, {metrics['deletions']} deleted, "
-            f"{metrics['insertions']} inserted; {metrics['rejected']:.1%} of the clips would be rejected"
-        )
-    return float(metrics["wer"])
+        print_wer(results)
+    return float(results.metrics[results.by_condition[0].name, results.main]["wer"])

@@ -11,9 +11,6 @@ from statistics import mean
 from typing import Any
 
 from omegaconf import DictConfig
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from avsr_torch.errors import InputError, writing
 from avsr_torch.evaluation.experiments.conditions import Condition, applicable, check_applicable, expand
@@ -21,6 +18,7 @@ from avsr_torch.evaluation.experiments.evaluator import Evaluator
 from avsr_torch.evaluation.experiments.fingerprints import model_fingerprint
 from avsr_torch.evaluation.experiments.protocols import Fold, GivenSplits
 from avsr_torch.evaluation.experiments.results import ConditionResult, Results, clip_record, read_json, write_json
+from avsr_torch.evaluation.reports.console import print_wer_table
 from avsr_torch.evaluation.reports.page import write_report
 from avsr_torch.features.stream import Stream
 from avsr_torch.jobs import datasets, recipes
@@ -48,38 +46,38 @@ def run_experiment(config: DictConfig, directory: Path) -> float:
     folds = [fold.without_test_overlap() for fold in protocol(given, config.seed)]
     if evaluator.oracles and len(recipe.streams) > 1:
         folds = [_with_dev(fold, config.seed) for fold in folds]
-    places = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
+    folders = [directory] if len(folds) == 1 else [directory / "folds" / str(n) for n in range(1, len(folds) + 1)]
 
     # The next fold, or the run when it resumes, would start from a model that is adapted already.
     start = None if config.init_from is None else Path(str(config.init_from))
-    if start and start.resolve() in {(place / "model").resolve() for place in (directory, *places)}:
+    if start and start.resolve() in {(folder / "model").resolve() for folder in (directory, *folders)}:
         raise InputError(f"{start}: an experiment can't replace its own init_from; choose another output_dir")
-    digests = dict(zip(places, recipes.training_digests(config, recipe, folds), strict=True))
+    digests = dict(zip(folders, recipes.training_digests(config, recipe, folds), strict=True))
     finished = ranks.first(partial(_finished, directory, digests, config.overwrite))
     own = [*user_components(plain(config)), *user_classes(config)]
 
     by_fold = []
-    for number, (fold, place) in enumerate(zip(folds, places, strict=True), 1):
+    for number, (fold, folder) in enumerate(zip(folds, folders, strict=True), 1):
         sizes = len(fold.train), len(fold.dev), len(fold.test)
         log.info("Model %d of %d (%s): %d training, %d dev and %d test clips", number, len(folds), fold.name, *sizes)
-        if place in finished:
-            log.info("Keeping %s, which was trained before", place / "model")
+        if folder in finished:
+            log.info("Keeping %s, which was trained before", folder / "model")
         else:
-            recipes.fit(config, fold, place)
-        model = Recognizer.load(place / "model", [each for each in own if isinstance(each, type)])
-        digest = model_fingerprint(place / "model", own)
-        by_fold.append(evaluator.run(model, fold, testing_runner(config, place), digest))
-    return ranks.first(partial(_write_results, config, directory, folds, places, by_fold))
+            recipes.fit(config, fold, folder)
+        model = Recognizer.load(folder / "model", [each for each in own if isinstance(each, type)])
+        digest = model_fingerprint(folder / "model", own)
+        by_fold.append(evaluator.run(model, fold, testing_runner(config, folder), digest))
+    return ranks.first(partial(_write_results, config, directory, folds, folders, by_fold))
 
 
 def _write_results(
     config: DictConfig,
     directory: Path,
     folds: Sequence[Fold],
-    places: Sequence[Path],
+    folders: Sequence[Path],
     by_fold: Sequence[Sequence[ConditionResult]],
 ) -> float:
-    summaries = [read_json(place / "training.json") for place in places]
+    summaries = [read_json(folder / "training.json") for folder in folders]
     fusion, rates = summaries[0]["fusion"], [each["dev_wer"] for each in summaries if each["dev_wer"]]
     names = [name for name in (rates[0] if rates else ()) if all(name in each for each in rates)]
     dev_wer = {name: mean(each[name] for each in rates) for name in names}
@@ -89,12 +87,13 @@ def _write_results(
             write_json(directory / "training.json", {"dev_wer": dev_wer, "fusion": fusion})
         save_settings("train", config, directory)
         results.write(directory)
-        report_results(results, directory)
+        print_wer_table(results)
+        print(f"Report: {write_report(directory)}")
     return dev_wer.get(fusion, math.nan)
 
 
 def build_evaluator(config: DictConfig, streams: Mapping[str, Stream], base: Condition) -> Evaluator:
-    """`base` is the first condition, and lies under all the others."""
+    """`base` is the first condition, and its corruptions are applied before those of every other."""
     check_applicable(base.corruptions, streams)
     conditions = expand(plain(config.conditions), instantiate, base)
     return Evaluator(
@@ -130,22 +129,6 @@ def pool_folds(
     return results
 
 
-def report_results(results: Results, directory: Path) -> None:
-    """Print the error rates, and write the report."""
-    cells = {results.label(method).replace(" (", "\n("): (method, "wer") for method in results.methods}
-    cells |= {f"rejected by\n{results.label(method)}": (method, "rejected") for method in results.rejecting}
-    table = Table("condition", *(Column(Text(heading), justify="right") for heading in cells), box=None)
-    for result in results.by_condition:
-        rates = (f"{100 * results.metrics[result.name, method][figure]:.1f}" for method, figure in cells.values())
-        table.add_row(Text(result.name), *rates)
-    console = Console()
-    # Wider than the terminal if need be, where rich would cut the figures short.
-    console.width = console.measure(table, options=console.options.update_width(10_000)).maximum
-    print(f"Word error rate in % before rejection, on {len(results.clips)} clips")
-    console.print(table)
-    print(f"Report: {write_report(directory)}")
-
-
 def _check_methods(recipe: Recipe | Adaptation, methods: Sequence[str]) -> None:
     possible = recipe.possible_fusions()
     if possible is not None and (unknown := [name for name in methods if name not in possible]):
@@ -162,23 +145,23 @@ def _with_dev(fold: Fold, seed: int) -> Fold:
 
 def _finished(directory: Path, digests: Mapping[Path, str], overwrite: bool) -> set[Path]:
     """The folders that hold their model already. Any other model that is in the way stops the run."""
-    finished = {place for place, digest in digests.items() if _is_trained(place, digest)}
-    for place in dict.fromkeys([directory, directory / "folds" / "1", *digests]):
-        if place not in finished:
-            _check_free(place, overwrite)
+    finished = {folder for folder, digest in digests.items() if _is_trained(folder, digest)}
+    for folder in dict.fromkeys([directory, directory / "folds" / "1", *digests]):
+        if folder not in finished:
+            _check_free(folder, overwrite)
     return finished
 
 
-def _is_trained(place: Path, digest: str) -> bool:
+def _is_trained(folder: Path, digest: str) -> bool:
     try:
-        summary: Any = read_json(place / "training.json")
+        summary: Any = read_json(folder / "training.json")
     except InputError:
         return False
-    return summary.get("digest") == digest and (place / "model" / "config.json").is_file()
+    return summary.get("digest") == digest and (folder / "model" / "config.json").is_file()
 
 
-def _check_free(place: Path, overwrite: bool) -> None:
-    if (place / "model" / "config.json").is_file() and not overwrite:
+def _check_free(folder: Path, overwrite: bool) -> None:
+    if (folder / "model" / "config.json").is_file() and not overwrite:
         advice = "choose another output_dir, or set overwrite=true"
-        raise InputError(f"{place / 'model'}: was trained with other settings, data or code; {advice}")
-    check_destination(place / "model", overwrite)
+        raise InputError(f"{folder / 'model'}: was trained with other settings, data or code; {advice}")
+    check_destination(folder / "model", overwrite)

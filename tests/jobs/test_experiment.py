@@ -3,6 +3,7 @@ import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -15,6 +16,7 @@ from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.corruption import Blur, CoveredMouth, Mpeg4, WhiteNoise
 from avsr_torch.data.media import Recording
+from avsr_torch.evaluation import Fold
 from avsr_torch.evaluation.experiments import evaluator
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.results import Results
@@ -211,6 +213,15 @@ def test_grid_has_its_grammar_and_split_and_digits_can_be_cut_out(real_data):
     folds = instantiate(config.protocol)(datasets.splits(config.data), 0)
     assert [(len(fold.train), len(fold.test)) for fold in folds] == [(60, 40)] * 8
     assert datasets.grammar(config) is None
+
+
+def test_the_docs_protocol_is_found_by_its_target(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
+    (tmp_path / "my_protocols.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    protocol = instantiate(configured("+protocol._target_=my_protocols.LastSpeaker").protocol)
+    ann, bob = SimpleNamespace(speaker="ann"), SimpleNamespace(speaker="bob")
+    assert protocol(Fold([bob, ann]), 0) == [Fold([ann], [], [bob], "bob")]
 
 
 def test_conditions_of_your_own_come_from_a_file_or_from_overrides(synthetic, synthetic_run, tmp_path):

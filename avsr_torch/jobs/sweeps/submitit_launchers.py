@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ from avsr_torch.jobs.sweeps.state import SweepState
 log = logging.getLogger(__name__)
 
 _LAST_LINES = 3  # of a dead job's log
+# Hydra takes plugins only from `hydra_plugins`. Every Hydra program imports all that is installed there, so this module
+# gets that second name only when a sweep needs it.
+_PLUGIN = "hydra_plugins.avsr_torch"
 
 
 class _Launcher(BaseSubmititLauncher):
@@ -82,11 +86,10 @@ class LocalLauncher(_Launcher):
 def select_subclass(hydra: DictConfig) -> None:
     """Make the settings name our subclass of their launcher, and run no more local jobs at once than fit the cores."""
     launcher = LocalLauncher if hydra.launcher._target_.endswith(".LocalLauncher") else SlurmLauncher
-    # Hydra accepts a plugin only under a name in `hydra_plugins`.
-    plugin = type(launcher.__name__, (launcher,), {"__module__": "hydra_plugins.avsr_torch"})
-    Plugins.instance().register(plugin)
+    sys.modules[_PLUGIN] = sys.modules[__name__]
+    Plugins.instance().register(type(launcher.__name__, (launcher,), {"__module__": _PLUGIN}))
     with read_write(hydra):
-        hydra.launcher._target_ = f"{plugin.__module__}.{plugin.__name__}"
+        hydra.launcher._target_ = f"{_PLUGIN}.{launcher.__name__}"
         if launcher is LocalLauncher and not optimises(hydra) and hydra.sweeper.max_batch_size is None:
             cores = (hydra.launcher.cpus_per_task or 1) * hydra.launcher.tasks_per_node
             hydra.sweeper.max_batch_size = max(torch.get_num_threads() // cores, 1)

@@ -97,7 +97,8 @@ class _Job:
             for library in ("GLOO", "NCCL"):
                 os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
         os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or Lightning takes every core
-        rank_zero_only.rank = rank  # for loggers that are used before the first `Trainer.fit` sets it
+        # Lightning sets this in `Trainer.fit`, but loggers are used before that.
+        rank_zero_only.rank = rank  # type: ignore[attr-defined]
         if rank:
             logging.getLogger("avsr_torch").setLevel(logging.ERROR)  # rank 0 says the same
         address = f"file://{store}" if store else f"tcp://{host}:{port}"

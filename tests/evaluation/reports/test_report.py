@@ -1,13 +1,12 @@
 import csv
 import json
 import re
-from unittest.mock import patch
 
 import pytest
 
 from avsr_torch.evaluation.experiments.results import ConditionResult, Results, write_csv
 from avsr_torch.evaluation.reports import plots
-from avsr_torch.jobs import experiment
+from avsr_torch.evaluation.reports.console import print_wer_table
 from tests.commands import avsr
 from tests.evaluation.reports.reading import Page, rows
 
@@ -109,11 +108,10 @@ def test_no_formula_appears_where_a_spreadsheet_divides_rows_otherwise(tmp_path,
         assert not [cell for row in csv.reader(file, delimiter=divider) for cell in row if cell.strip()[:1] == "="]
 
 
-def test_the_terminals_table_takes_no_name_for_markup(tmp_path, capsys):
+def test_the_terminals_table_takes_no_name_for_markup(capsys):
     found = results("[/bold]:smile:")
     found.by_condition[0].name = "[red]loud"
-    with patch.object(experiment, "write_report"):
-        experiment.report_results(found, tmp_path)
+    print_wer_table(found)
     assert {"_[/bold]:smile:", "[red]loud"} <= set(capsys.readouterr().out.split())
 
 
