@@ -7,6 +7,6 @@ sequence:
     _target_: avsr_torch.training.gradient.Schedule
     epochs: 6
     learning_rate: 0.01
-  stride: 2 # the loss scores one frame in so many, and repeats it: video has fewer frames than the clock
+  stride: 4 # the loss scores one frame in so many, and repeats it; 4 is the rate of video at 25 frames a second
   scale: 0.005 # of the scores; lower keeps more of the wrong sentences in play
   batch_size: {cpu: 16, cuda: 32} # clips of one step, over all ranks; or one number for every device
