@@ -15,13 +15,14 @@ AVSR = "from avsr_torch.cli.main import main; raise SystemExit(main())"
 
 # PyPI's torchaudio beside a CPU build of torch.
 WITHOUT_CUDA_LIBRARIES = """
-import torch
+import sys, torch
 
 def refuse(path):
     raise OSError(f"Could not load this library: {path}")
 
 torch.ops.load_library = refuse
 from avsr_torch import Recognizer
+Recognizer.load(sys.argv[1])
 """
 
 
@@ -33,7 +34,8 @@ def python(code, *arguments, broken=None):
 
 
 def test_a_torchaudio_of_another_build_is_explained_in_one_line():
-    last = python(WITHOUT_CUDA_LIBRARIES).stderr.splitlines()[-1]
+    model = Path(__file__).parent / "recognition/saved/format_1/gmm"
+    last = python(WITHOUT_CUDA_LIBRARIES, model).stderr.splitlines()[-1]
     assert "InstallError: torchaudio can't be loaded (Could not load this library" in last
     assert "--index-url https://download.pytorch.org/whl/cpu" in last
 

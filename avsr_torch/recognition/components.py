@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import nn
 
-from avsr_torch.errors import InputError
+from avsr_torch.errors import InputError, explaining_imports
 from avsr_torch.language import Grammar
 
 # Imported by name when a model needs them, so that one without video never loads kornia.
@@ -102,7 +102,9 @@ def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:
             case name if name in own:
                 return own[name](**arguments)
             case name if name in _BUILT_IN:
-                return getattr(import_module(_BUILT_IN[name]), name)(**arguments)
+                with explaining_imports():
+                    module = import_module(_BUILT_IN[name])
+                return getattr(module, name)(**arguments)
             case name:
                 raise ValueError(
                     f"{name!r} is not a built-in component: pass its class to Recognizer.load as `classes`, "
