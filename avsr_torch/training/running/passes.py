@@ -47,6 +47,8 @@ def for_each_item(title: str, batches: Batches, compute: Callable[[Any], Sequenc
 
 
 def _results(title: str, batches: Batches, compute: Callable[[Any], T], device: str) -> Iterator[tuple[Any, T]]:
+    if not batches.groups:
+        return
     loader = batches.loader()
     with ProgressBar(title, len(loader)) as bar, torch.no_grad():
         for number, (batch, weight) in zip(count(ranks.rank(), ranks.count()), loader):
