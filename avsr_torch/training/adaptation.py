@@ -164,13 +164,11 @@ class Adaptation:
 
         def loss(batch: Batch) -> Tensor:
             terms = []
-            for features, valid, each in zip(
-                *model.scorer.inputs(batch.observations, name), batch.examples, strict=True
-            ):
-                columns = each.alignment.to(features.device, torch.long)
-                log_posteriors = network.log_posteriors(features[None, : len(columns) : network.stride])[0]
-                steps = torch.arange(len(columns), device=columns.device) // network.stride
-                terms.append(-log_posteriors[steps, columns][valid[: len(columns)] & (columns >= 0)])
+            inputs, valid = model.scorer.inputs(batch.observations, name)
+            for features, known, columns, each in zip(inputs, valid, batch.alignments, batch.examples, strict=True):
+                log_posteriors = network.log_posteriors(features[None, : each.length : network.stride])[0]
+                (frames,) = (known & (columns >= 0)).nonzero(as_tuple=True)
+                terms.append(-log_posteriors[frames // network.stride, columns[frames]])
             return torch.cat(terms).mean()
 
         aligned = [each for each in examples if each.is_aligned and each.usable.issuperset(streams)]

@@ -51,6 +51,12 @@ class Batch:
     def transcripts(self) -> list[tuple[str, ...]]:
         return [example.words for example in self.examples]
 
+    @property
+    def alignments(self) -> Tensor:
+        """`[B, T]`: the examples' score columns beside the features, with -1 on padding."""
+        padded = nn.utils.rnn.pad_sequence([example.alignment for example in self.examples], True, -1)
+        return padded.to(self.observations.lengths.device, torch.long)
+
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         signals = {name: [signal.to(device) for signal in clips] for name, clips in self.signals.items()}
         return Batch(self.examples, self.observations.to(device), signals, self.indices)
