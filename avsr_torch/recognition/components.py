@@ -16,7 +16,8 @@ from torch import nn
 from avsr_torch.errors import InputError, explaining_imports
 from avsr_torch.language import Grammar
 
-# Imported by name when a model needs them, so that one without video never loads kornia.
+# Each class is listed under a module that has it. They are imported by name when a model needs them, so that one
+# without video never loads kornia.
 _BUILT_IN = {
     name: f"avsr_torch.{module}"
     for module, names in {
