@@ -1,6 +1,5 @@
 """From the settings of `avsr train` to a recipe, and from that to a saved model."""
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +21,7 @@ from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import RANK_SETTINGS, training_runner
 from avsr_torch.jobs.streams import build_streams
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.components import describe
+from avsr_torch.recognition.components import check_saveable
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.adaptation import Adaptation
 from avsr_torch.training.data.module import SpeechDataModule
@@ -152,7 +151,7 @@ def _checked_rule(name: str, make: Callable[..., nn.Module], dims: dict[str, int
     """A rule that can't be saved shows now, and not after training."""
     try:
         rule = make(dims=dict(dims))  # a copy, as the rule keeps it
-        json.dumps(describe(rule))
+        check_saveable(rule)
     except (TypeError, ValueError) as error:
         raise InputError(f"rules.{name}: {error}") from None
     if not isinstance(rule, nn.Module) or not hasattr(rule, "streams"):

@@ -83,6 +83,8 @@ def check_saveable(module: object) -> None:
         json.dumps(describe(module), allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{type(module).__name__} can't be saved: {error}") from None
+    if type(module).__module__.startswith("avsr_torch.") and type(module).__name__ not in _BUILT_IN:
+        raise InputError(f"{type(module).__name__} could not be loaded again: list it in _BUILT_IN in {__name__}")
 
 
 def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:

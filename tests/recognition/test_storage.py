@@ -18,7 +18,7 @@ from avsr_torch.features.arrays import ArraySource
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import SingleStream
 from avsr_torch.language import Grammar, WordModels
-from avsr_torch.recognition.components import describe
+from avsr_torch.recognition.components import check_saveable, describe
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.recognition.scoring import Scorer
 
@@ -162,3 +162,9 @@ def test_a_model_with_nan_replaces_none(kept):
 def test_what_a_killed_save_left_is_removed_by_the_next(kept):
     (kept.parent / f".model.new-{'0' * 32}").mkdir()
     small_model().save(kept, overwrite=True)
+
+
+def test_a_class_of_the_package_that_loading_would_not_find_is_refused_early():
+    unlisted = type("NewRule", (torch.nn.Module,), {"__module__": "avsr_torch.fusion.new"})
+    with pytest.raises(InputError, match="NewRule could not be loaded again: list it in _BUILT_IN"):
+        check_saveable(unlisted())
