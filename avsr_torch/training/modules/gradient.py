@@ -57,9 +57,17 @@ class GradientModule(SpeechModule):
             {"params": [each for each in self.trained if (each.ndim > 1) == decays], "weight_decay": decay}
             for decays, decay in ((True, self.weight_decay), (False, 0.0))
         ]
-        # In mixed precision, Lightning does not clip the gradients of a fused optimiser.
-        speed = {"fused": True} if self.trainer.precision == "32-true" else {"foreach": True}
-        return torch.optim.AdamW(groups, self.learning_rate, _BETAS, _EPSILON, **speed)
+        # A fused step would undo float16's loss scaling only after the gradients have been clipped.
+        fused = self.trainer.precision != "16-mixed"
+        return torch.optim.AdamW(groups, self.learning_rate, _BETAS, _EPSILON, fused=fused)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning's own refuses a fused optimiser in bfloat16 too, which has no loss scaling."""
+        if gradient_clip_val:
+            clip = nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else nn.utils.clip_grad_norm_
+            clip(self.trained, gradient_clip_val, foreach=True)
 
     def training_step(self, shard: Shard) -> Tensor:
         figures = self._loss(shard.batch)
