@@ -1,9 +1,10 @@
 import pytest
 import torch
+from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 
 from avsr_torch.errors import InputError
-from avsr_torch.training.gradient import Schedule, Shuffled, descend
+from avsr_torch.training.gradient import Schedule, Shuffled, descend, seeded
 from avsr_torch.training.running.history import plot_curves
 from avsr_torch.training.running.runner import Runner
 
@@ -44,6 +45,24 @@ def test_each_epoch_regroups_all_items_as_the_seed_says(tmp_path):
     assert first == again != other
     assert sorted(map(sorted, first[:3])) != sorted(map(sorted, first[3:6]))
     assert sorted(x for batch in first[:3] for x in batch) == [x / 4 for x in range(10)]
+
+
+def test_a_fit_of_so_many_steps_resumes_to_the_model_of_one_that_was_never_stopped(tmp_path):
+    def fit(folder, fatal_step=None):
+        def stop(trainer, *_):
+            if trainer.global_step == fatal_step:
+                raise TimeoutError
+
+        with seeded(0):
+            model = nn.Sequential(nn.Dropout(0.3), nn.Linear(1, 1))
+        runner = Runner(folder, "cpu", key="", callbacks=LambdaCallback(on_train_batch_start=stop), max_steps=14)
+        batches = Shuffled([[x / 4] for x in range(9)], [1] * 9, 3, torch.tensor)
+        descend(runner, "", model, model.parameters(), batches, lambda x: model(x).square().mean(), Schedule(5, 0.1))
+        return model[1].weight.item(), runner.history
+
+    with pytest.raises(TimeoutError):
+        fit(tmp_path / "stopped", fatal_step=7)
+    assert fit(tmp_path / "stopped") == fit(tmp_path / "whole")
 
 
 def test_divergence_and_bad_schedules_are_errors(tmp_path):

@@ -1,5 +1,6 @@
 """The data module and the LightningModules, in a user's own `Trainer`."""
 
+import copy
 import csv
 import json
 import subprocess
@@ -8,8 +9,9 @@ import sys
 import pytest
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.plugins import MixedPrecision
 from torch.testing import assert_close
 
 from avsr_torch import Recognizer
@@ -30,6 +32,17 @@ def fit(module, data, folder, **arguments):
     trainer.fit(module, data)
     rows = list(csv.DictReader((folder / "lightning_logs/version_0/metrics.csv").read_text().splitlines()))
     return {name: [float(row[name]) for row in rows if row[name]] for name in ("train_loss", "val_wer")}
+
+
+@pytest.fixture
+def few(synthetic):
+    train, dev = read_manifest(synthetic.train)[:12], read_manifest(synthetic.dev)[:2]
+    return SpeechDataModule(train, dev, batch_frames=500, workers=0)
+
+
+def one_epoch(**arguments):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return pl.Trainer(accelerator="cpu", max_epochs=1, **quiet, **arguments)
 
 
 def changed(before, model):
@@ -69,6 +82,62 @@ def test_em_raises_the_likelihood_and_obeys_callbacks(model, synthetic, tmp_path
 def test_em_names_what_it_can_train(model):
     with pytest.raises(InputError, match=r"this model has \['audio', 'video'.*got \['lips'\]"):
         EMModule(model, ["lips"])
+
+
+def test_em_never_updates_from_part_of_an_epoch(model, few, tmp_path, caplog):
+    def save(trainer, module, outputs, batch, number):
+        if number == 0:
+            trainer.save_checkpoint(tmp_path / "middle.ckpt")
+
+    before, module = copy.deepcopy(model.state_dict()), EMModule(model, ["audio"])
+    one_epoch(callbacks=[LambdaCallback(on_train_batch_end=save)]).fit(module, few)
+    assert changed(before, model)
+    one_epoch().fit(module, few, ckpt_path=tmp_path / "middle.ckpt")
+    assert not changed(before, model) and "updates nothing" in caplog.text
+
+
+def test_em_leaves_the_words_that_no_clip_has_as_they_are(model, few):
+    before, said = model.words.transition_logits.clone(), few.train[0]
+    one_epoch().fit(EMModule(model, ["audio"]), SpeechDataModule([said], few.dev, workers=0))
+    moved = (model.words.transition_logits != before).split(model.words.sizes)
+    assert {word for word, rows in zip(model.words.vocabulary, moved, strict=False) if rows.any()} == set(
+        said.text.split()
+    )
+
+
+def test_em_is_exact_under_the_gradient_scaler_of_float16(model, few):
+    other, float16 = copy.deepcopy(model), MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    one_epoch().fit(EMModule(model, ["audio"]), few)
+    one_epoch(plugins=[float16]).fit(EMModule(other, ["audio"]), few)
+    assert not changed(other.state_dict(), model)
+
+
+def test_em_can_be_copied_after_a_fit_as_spawning_ranks_needs(model, few):
+    one_epoch().fit(module := EMModule(model, ["audio"]), few)
+    assert not changed(copy.deepcopy(module).recognizer.state_dict(), model)
+
+
+@pytest.mark.parametrize("module", [EMModule, RecognizerModule])
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_a_precision_that_would_convert_the_weights_is_refused(model, few, module, precision):
+    with pytest.raises(InputError, match=f"precision must be one of .* got '{precision}'"):
+        one_epoch(precision=precision).fit(module(model), few)
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
+
+
+def test_a_fit_that_fails_leaves_nothing_frozen(model, few):
+    with pytest.raises(ZeroDivisionError):
+        one_epoch(callbacks=[LambdaCallback(on_train_start=lambda *_: 1 / 0)]).fit(RecognizerModule(model), few)
+    assert all(each.requires_grad for each in model.parameters())
+
+
+def test_a_subclass_may_use_the_loss_in_the_sanity_check(model, few):
+    class WithValidationLoss(RecognizerModule):
+        def validation_step(self, shard):
+            self.log("val_loss", self.loss(shard.batch), batch_size=1)
+
+    (trainer := one_epoch()).fit(WithValidationLoss(model), few)
+    assert trainer.callback_metrics["val_loss"].isfinite()
 
 
 _SCRIPT = """

@@ -8,11 +8,15 @@ import jiwer
 import pytorch_lightning as pl
 from torch import nn
 
+from avsr_torch.errors import InputError
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.decoding import Fusion
 from avsr_torch.training.data.batches import Shard
 from avsr_torch.training.data.examples import Batch
 from avsr_torch.training.running.passes import Statistics, added, over_ranks
+
+PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+"""Those that leave the weights in float32."""
 
 Recognise = Callable[[Batch], Sequence[str]]
 """Gives the text of each clip of a batch."""
@@ -41,6 +45,11 @@ class SpeechModule(pl.LightningModule):
         self.model, self._recognise = model, recognise
         self.on_epoch: Callable[[dict[str, float]], None] | None = None
         self._counts: Statistics = {}
+
+    def setup(self, stage: str) -> None:
+        """Runs before Lightning converts the weights, which it would do in place."""
+        if (precision := self.trainer.precision) not in PRECISIONS:
+            raise InputError(f"the Trainer's precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
 
     def validation_step(self, shard: Shard) -> None:
         if shard.weight and self._recognise:

@@ -1,9 +1,11 @@
 """Embedded re-estimation of Gaussian mixtures from transcripts alone."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError
@@ -64,6 +66,9 @@ class EMModule(StatisticsModule):
         super().on_train_epoch_start()
         self.aligner.forget()
 
+    def on_train_epoch_end(self) -> None:
+        self.aligner.forget()  # its graphs are part of autograd's, so they can be neither copied nor sent to a rank
+
     def collect(self, batch: Batch) -> Statistics:
         """The E-step."""
         scorer, (occupancy, columns, transitions, log_likelihood) = self.recognizer.scorer, self.aligner(batch)
@@ -75,6 +80,7 @@ class EMModule(StatisticsModule):
             "emissions": emissions,
             "transitions": transitions.double(),
             "log_likelihood": log_likelihood.sum(dtype=torch.float64),
+            "spoken": Counter(word for words in batch.transcripts for word in words),
             "frames": sum(example.length for example in batch.examples),
         }
 
@@ -85,8 +91,18 @@ class EMModule(StatisticsModule):
             model.scorer.emissions[name].update(total["emissions"][name], self.variance_floor, self.prior_count)
         # While other streams only follow an alignment, it has to stay as it is.
         if set(self.aligner.rule.streams) <= set(self.emissions):
-            model.words.update(total["transitions"])
+            self._update_transitions(total["transitions"], total["spoken"])
         per_frame = float(total["log_likelihood"]) / total["frames"]
         self.log("train_loss", -per_frame, on_step=False, on_epoch=True, prog_bar=True, sync_dist=True, batch_size=1)
         if self.on_epoch:
             self.on_epoch({"log_likelihood": per_frame})
+
+    @torch.no_grad()
+    def _update_transitions(self, counts: Tensor, spoken: Mapping[str, int]) -> None:
+        """A word that no clip has keeps its transitions, as it keeps its Gaussians."""
+        words = self.recognizer.words
+        before = words.transition_logits.clone().split(words.sizes)
+        words.update(counts)
+        for word, old, new in zip(words.vocabulary, before, words.transition_logits.split(words.sizes), strict=False):
+            if word not in spoken:
+                new.copy_(old)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,13 @@ Loss = Callable[[Any], Tensor | Mapping[str, Tensor]]
 
 _BETAS = 0.9, 0.98
 _EPSILON = 1e-6  # with less, a gradient that is only rounding error takes a whole step, and the number of ranks shows
+
+
+class _TearDownOnError(pl.Callback):
+    """Lightning skips `teardown` after an error or Ctrl-C, which would leave the user's model frozen."""
+
+    def on_exception(self, trainer: pl.Trainer, module: pl.LightningModule, exception: BaseException) -> None:
+        module.teardown("fit")
 
 
 class GradientModule(SpeechModule):
@@ -40,7 +48,11 @@ class GradientModule(SpeechModule):
         self._frozen: list[nn.Parameter] = []
         self._recurrent: list[nn.Module] = []
 
+    def configure_callbacks(self) -> list[pl.Callback]:
+        return [_TearDownOnError()]
+
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         trained = set(self.trained)
         self._frozen += [each for each in self.model.parameters() if each.requires_grad and each not in trained]
         # cuDNN's recurrent layers have no backward pass in evaluation mode.

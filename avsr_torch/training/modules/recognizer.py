@@ -44,7 +44,7 @@ class RecognizerModule(GradientModule):
         assert isinstance(self.model, Recognizer)
         return self.model
 
-    def on_train_start(self) -> None:
+    def on_fit_start(self) -> None:
         model, rule = self.recognizer, self.recognizer.fusion(self.fusion).rule
         graphs = (rule if isinstance(rule, ProductHMM) else model.words).graphs()
         self._sentences = SentenceLoss(Lexicon(graphs), model.grammar, self.scale)

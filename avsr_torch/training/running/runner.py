@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.errors import InputError
 from avsr_torch.training.data.batches import Batches
-from avsr_torch.training.modules.base import SpeechModule
+from avsr_torch.training.modules.base import PRECISIONS, SpeechModule
 from avsr_torch.training.modules.statistics import StatisticsModule
 from avsr_torch.training.running import ranks, trainers
 from avsr_torch.training.running.callbacks import EpochCheckpoint, RunSteps
@@ -26,7 +26,7 @@ from avsr_torch.training.running.progress import ProgressBar
 
 T = TypeVar("T")
 
-_PRECISIONS = ("auto", "32-true", "bf16-mixed", "16-mixed")
+_PRECISIONS = ("auto", *PRECISIONS)
 
 
 class Runner:
@@ -82,7 +82,10 @@ class Runner:
         steps = len(loader) if module.automatic_optimization else None  # a sum does not depend on its batches
         path = self.checkpoints.next(title, shapes, steps, defaults)
         finished = path and path.with_suffix(".done.ckpt")
-        saved = ranks.first(lambda: next((p for p in (finished, path) if p and self.checkpoints.is_sound(p)), None))
+        own = self._arguments if module.automatic_optimization else trainers.for_sums(self._arguments)
+        # Under `max_steps`, Lightning resumes as if within an epoch: it skips that epoch's start, or the whole of it.
+        usable = [finished, path] if (defaults | own).get("max_steps", -1) == -1 else [finished]
+        saved = ranks.first(lambda: next((p for p in usable if p and self.checkpoints.is_sound(p)), None))
         if saved:
             checkpoint = torch.load(saved, "cpu", weights_only=True)
             self.history[:] = checkpoint["history"]
@@ -92,7 +95,6 @@ class Runner:
         first_step = len(self.history) - (checkpoint["epoch"] + 1 if saved else 0)
         module.on_epoch = lambda figures: self.log(title, figures)
 
-        own = self._arguments if module.automatic_optimization else trainers.for_sums(self._arguments)
         has_readers = self._callbacks or own.get("logger")
         validation = dev.loader() if dev and dev.groups and has_readers else None
         folder = self.directory / "stages" / "-".join([f"{first_step:03}", *re.findall(r"\w+", title)])
