@@ -44,8 +44,6 @@ def _set_up_process(module: str) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Or the Python processes that this one starts would import standard modules from the current folder.
     os.environ.setdefault("PYTHONSAFEPATH", "1")
-    # Large tensors then get huge pages. With small ones, the kernel spends seconds on handing them out.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Modules live as long as the process, which would spend a third of a short run searching them for garbage.
     gc.disable()
     import_module(module)

@@ -7,6 +7,7 @@ listed here or that the caller passes in, so a model's files can't name code to 
 import inspect
 import json
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any
@@ -69,12 +70,17 @@ def describe(value: Any) -> Any:
     if isinstance(value, list | tuple | nn.ModuleList):
         return [describe(item) for item in value]
     if isinstance(value, nn.Module):
-        parameters = inspect.signature(type(value)).parameters.values()
-        names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        names = _argument_names(type(value))
         if lost := [name for name in names if not hasattr(value, name)]:
             raise TypeError(f"{type(value).__name__} must keep its arguments {lost} as attributes of the same names")
         return {_TYPE: _name(type(value)), **{name: describe(getattr(value, name)) for name in names}}
     return str(value) if isinstance(value, PurePath) else value
+
+
+@lru_cache(maxsize=256)  # cache keys describe a clip's corruptions at every read
+def _argument_names(cls: type) -> list[str]:
+    parameters = inspect.signature(cls).parameters.values()
+    return [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 
 def check_saveable(module: object) -> None:

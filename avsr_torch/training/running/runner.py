@@ -104,7 +104,10 @@ class Runner:
         with trainers.quietly(), ProgressBar(title, epochs * len(loader)) as bar:
             callbacks = [bar, EpochCheckpoint(path, self.history)]
             if module.has_loss:
-                callbacks[:0] = [RunSteps(first_step), *trainers.for_one_fit(self._callbacks, validation is not None)]
+                callbacks[:0] = [
+                    RunSteps(first_step),
+                    *trainers.for_one_fit(self._callbacks, validation is not None, module.automatic_optimization),
+                ]
             trainer = trainers.make_trainer(self.accelerator, arguments, callbacks)
             trainer.fit(module, loader, validation, ckpt_path=saved, weights_only=True)
         if path and finished:

@@ -9,7 +9,14 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping
+from pytorch_lightning.callbacks import (
+    Checkpoint,
+    EarlyStopping,
+    GradientAccumulationScheduler,
+    LearningRateMonitor,
+    StochasticWeightAveraging,
+    Timer,
+)
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from avsr_torch.errors import InputError
@@ -20,8 +27,9 @@ from avsr_torch.training.running.callbacks import KeepSignalHandler, RunningRank
 _ONLY_FOR_GRADIENTS = {
     *("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches", "strategy", "sync_batchnorm"),
     *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time"),
-    *("limit_train_batches", "overfit_batches", "val_check_interval", "fast_dev_run"),
+    *("limit_train_batches", "overfit_batches", "val_check_interval", "check_val_every_n_epoch", "fast_dev_run"),
 }
+_CALLBACKS_FOR_GRADIENTS = GradientAccumulationScheduler, LearningRateMonitor, StochasticWeightAveraging, Timer
 
 
 def make_trainer(accelerator: str, arguments: Mapping[str, Any], callbacks: Sequence[pl.Callback]) -> pl.Trainer:
@@ -49,8 +57,9 @@ def for_sums(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _ONLY_FOR_GRADIENTS}
 
 
-def for_one_fit(callbacks: Sequence[pl.Callback], validates: bool) -> list[pl.Callback]:
+def for_one_fit(callbacks: Sequence[pl.Callback], validates: bool, has_gradients: bool) -> list[pl.Callback]:
     """Those that watch for a best value start afresh in each fit, and skip the fits that have no `val_wer`."""
+    callbacks = [each for each in callbacks if has_gradients or not isinstance(each, _CALLBACKS_FOR_GRADIENTS)]
     watching = [each for each in callbacks if isinstance(each, Checkpoint | EarlyStopping)]
     return [*(each for each in callbacks if each not in watching), *(copy.deepcopy(watching) if validates else ())]
 
