@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from importlib import import_module
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -70,7 +70,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, list | tuple | nn.ModuleList):
         return [describe(item) for item in value]
     if isinstance(value, nn.Module):
-        names = _argument_names(type(value))
+        names = _argument_names(cast(Any, type(value)))
         if lost := [name for name in names if not hasattr(value, name)]:
             raise TypeError(f"{type(value).__name__} must keep its arguments {lost} as attributes of the same names")
         return {_TYPE: _name(type(value)), **{name: describe(getattr(value, name)) for name in names}}
