@@ -69,9 +69,9 @@ def test_each_job_of_a_sweep_is_a_wandb_run_of_its_own(synthetic, tmp_path, monk
 
 
 def test_callbacks_see_every_stage_and_gradient_settings_leave_em_alone(synthetic, tmp_path):
-    trainer = "+trainer.gradient_clip_val=1", "+trainer.max_epochs=1", "+trainer.accumulate_grad_batches=2"
+    trainer = "+trainer.gradient_clip_val=1", "+trainer.max_epochs=1"
     options = *synthetic.overrides, *MMI, *trainer, f"+callbacks.mine._target_={__name__}.Watch"
-    options += ("+callbacks.timer={_target_:pytorch_lightning.callbacks.Timer,duration:{seconds:0},interval:epoch}",)
+    options += ("+callbacks.sum={_target_:pytorch_lightning.callbacks.GradientAccumulationScheduler,scheduling:{0:2}}",)
     assert avsr("train", *options, f"output_dir={tmp_path}") == 0
     assert SEEN == [(4, None, True), (2, None, True), (1, 1, True)]
 

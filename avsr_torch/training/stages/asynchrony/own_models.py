@@ -63,8 +63,9 @@ def start_own_models(
         gaussians = GaussianMixture(words[name].num_columns, moments["sums"].shape[2])
         shared_out = {key: torch.tensordot(shares, sums.cpu(), 1) for key, sums in moments.items()}
         gaussians.update(shared_out, settings.variance_floor, settings.prior_count)
-        reads[name] = f"async_{name}"
-        model.add_emissions(reads[name], gaussians, name)
+        reads[name] = key = f"async_{name}"
+        # Not through `add_emissions`, which expects the columns of the shared word models.
+        model.scorer.emissions[key], model.scorer.derived[key] = gaussians, (name,)
     return words, reads
 
 
