@@ -22,6 +22,7 @@ def test_grid_sentences_are_learned_from_video_and_text(real_data, tmp_path):
     train = write_manifest(tmp_path / "train.csv", read_manifest(grid / "train.csv")[::4])
     dev = read_manifest(grid / "dev.csv")[::3]
     options = f"data.dev={write_manifest(tmp_path / 'dev.csv', dev)}", f"grammar={grid}/grid.jsgf"
+    options += "stages.noise.copies=175", "stages.weighting.copies=80", "stages.confidence.copies=60"
     assert avsr("train", f"data.train={train}", *options, f"output_dir={tmp_path}/run") == 0
     rates = json.loads((tmp_path / "run/training.json").read_text())["dev_wer"]
     assert max(rates["audio"], rates["msp"]) <= 0.05

@@ -18,7 +18,7 @@ from avsr_torch.training.running.runner import Runner
 @pytest.fixture(scope="module")
 def error_rates(synthetic_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("weighting")
-    model, test = Recognizer.load(synthetic_run / "model"), read_manifest(write_corpus(folder, 1, 1, 1, 20)[2])
+    model, test = Recognizer.load(synthetic_run / "model"), read_manifest(write_corpus(folder, 1, 1, 1, 80)[2])
 
     def rates(*corruptions):
         clips = BatchRecognizer(model, model.fusions, Runner(folder), FeatureCache(folder), workers=0)
@@ -35,8 +35,7 @@ def test_adaptive_fusion_is_the_default(synthetic_run):
 @pytest.mark.parametrize("corruptions", [(), (WhiteNoise(-10),), (Blur(6),), (Freeze(),)])
 def test_eight_held_out_clips_teach_it_to_keep_up_with_the_better_stream(error_rates, corruptions):
     rates = error_rates(*corruptions)
-    one_word = 0.02
-    assert max(rates["adaptive"], rates["async_adaptive"]) <= min(rates["audio"], rates["video"]) + one_word
+    assert max(rates["adaptive"], rates["async_adaptive"]) <= min(rates["audio"], rates["video"]) + 0.02
 
 
 def test_the_model_that_has_heard_noise_does_better_in_it(error_rates):
