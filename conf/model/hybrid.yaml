@@ -7,5 +7,6 @@ defaults:
 
 model:
   concatenate: false
+  joint_alignment: true
 stages:
   sequence: null

@@ -22,7 +22,7 @@ class Example:
     usable: frozenset[str] = frozenset()  # the streams that have a valid frame
     warnings: tuple[str, ...] = ()
     error: str | None = None
-    # [T] int32: each frame's score column, or -1 throughout where the transcript does not fit the clip
+    # [T] int32: each frame's score column, or -1 throughout where the clip could not be aligned
     alignment: Tensor = field(default=torch.zeros(0, dtype=torch.int32), compare=False, repr=False)
 
     @property

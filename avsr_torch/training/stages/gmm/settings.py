@@ -28,6 +28,7 @@ class GmmSettings:
     variance_floor: float
     prior_count: float
     concatenate: bool
+    joint_alignment: bool = False
 
     def __post_init__(self) -> None:
         if self.method not in ("baum_welch", "viterbi"):

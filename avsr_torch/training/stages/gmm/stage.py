@@ -41,7 +41,8 @@ def train_gmm(context: Context) -> Context:
         if first not in names:
             del cast(nn.ModuleDict, model.streams)[GUIDE], model.scorer.emissions[GUIDE]
         reestimate(context, "all streams together", context.train, names, context.settings.joint_iterations)
-    aligner, count = Aligner(model, dict.fromkeys(model.streams, 1.0)), len(context.train)
+    aligning = list(model.streams) if context.settings.joint_alignment else list(model.streams)[:1]
+    aligner, count = Aligner(model, dict.fromkeys(aligning, 1.0)), len(context.train)
     aligned = aligner.align([*context.train, *context.dev], context.corpus, context.runner)
     return replace(context, train=aligned[:count], dev=aligned[count:], maximum_likelihood=names)
 
