@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-_SHOWN = 10
 # The libraries that fail to load when their build does not suit the machine, and what mends each.
 _REMEDIES = {
     "av": "install PyAV's own wheel, which holds FFmpeg: pip install --force-reinstall --only-binary av av",
@@ -37,10 +36,10 @@ def explaining_imports() -> Iterator[None]:
         raise
 
 
-def listing(title: str, lines: Sequence[str]) -> str:
+def listing(title: str, lines: Sequence[str], shown: int = 10) -> str:
     """A message that shows the first few of `lines`."""
-    more = [f"and {len(lines) - _SHOWN:,} more"] if len(lines) > _SHOWN else []
-    return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])
+    more = [f"and {len(lines) - shown:,} more"] if len(lines) > shown else []
+    return "\n  ".join([f"{title}:", *lines[:shown], *more])
 
 
 @contextmanager

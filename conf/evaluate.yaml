@@ -14,6 +14,7 @@ data:
   dev: null # a manifest or a folder, on which an oracle's weight is tuned
 fusion: null # null for the model's default
 grammar: null # other sentences of the trained words: JSGF, or one on each line
+pronunciations: null # a dictionary of further words, for a model of phones or letters
 lm: null # an ARPA language model, in the grammar's place
 lm_weight: null # multiplies its log probabilities; null for the default
 nbest: null # the length of n-best lists, for the oracle word error rate

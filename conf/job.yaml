@@ -15,6 +15,7 @@ cache_dir: null # null for $AVSR_CACHE, or else avsr-torch in the user's cache f
 cache_limit_gb: null # past this size, old features are evicted; null for $AVSR_CACHE_LIMIT_GB, or else 20
 classes: [] # your own components that a model to be loaded has, such as my_rules.Gate
 seed: 0
+adapt: speaker # in tests, a speaker-adaptive model adapts to each speaker, to each file, or none
 conditions: {} # to test under, beside clean clips
 methods: null # the fusions to test; null for all that the model has, or with no conditions for avsr evaluate's fusion
 oracle:

@@ -26,6 +26,11 @@ data:
   dev: null # a manifest or a folder; null holds out a part of train
   test: null # a manifest or a folder to test and report on after training
 grammar: null # JSGF, or a word or phrase a line; null derives one from the transcripts
+lm: null # an ARPA language model, in the grammar's place
+# What gets an HMM: words, phones or letters; null chooses from the corpus. A setting that is written as
+# {words: A, subwords: B} follows this, and one that is {narrowband: A, wideband: B} is B for subwords from 16 kHz up.
+units: null
+pronunciations: null # a dictionary, for units=phones
 output_dir: run
 logger: {} # logger=csv, tensorboard or wandb, or several, as in logger=[csv,tensorboard]
 callbacks: {} # Lightning's or your own, as in +callbacks.NAME._target_=my_module.MyCallback

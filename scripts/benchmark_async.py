@@ -60,7 +60,7 @@ def main() -> None:
             for job in (partial(from_features, model, observations), partial(from_scores, model, scores))
         ]
         for row, (name, fusion) in enumerate(fusions.items()):
-            graph = Lexicon(fusion.models(model.words).graphs()).expand(model.grammar).graph
+            graph = Lexicon(fusion.graphs(model.words)).expand(model.grammar).graph
             cells = " | ".join(f"{times[row]:.1f} ({times[row] / times[0]:.1f}x)" for times in columns)
             print(f"| {len(observations.lengths)} | {name} | {graph.num_states} | {graph.num_arcs} | {cells} |")
 

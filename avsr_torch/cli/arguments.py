@@ -83,6 +83,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_model(transcribe)
     transcribe.add_argument("files", type=Path, nargs="+", metavar="file", help="a recording, or a folder of them")
     _add_decoding(transcribe)
+    transcribe.add_argument(
+        "--adapt",
+        choices=["file", "speaker", "none"],
+        default="file",
+        help="a speaker-adaptive model adapts to each file (default), to all files as one speaker's, or not at all",
+    )
     _add_output(transcribe, "text")
 
     align = command(
@@ -156,6 +162,9 @@ def _add_model(command: argparse.ArgumentParser) -> None:
         default=[],
         metavar="MODULE.CLASS",
         help="a component of your own that the model was built with; may be repeated",
+    )
+    command.add_argument(
+        "--pronunciations", type=Path, metavar="FILE", help="further words, for a model of phones or letters"
     )
     command.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda where there is a GPU")
 

@@ -52,7 +52,7 @@ def planned_arcs(composition: Composition, word_penalty: float) -> tuple[np.ndar
     arcs["log_weight"] = own + ahead[tables.targets] + expected[opened] - ahead[lexicon.sources]
     arcs["log_expected"], arcs["target"], arcs["opens"] = expected[opened], tables.targets, opened
     arcs["column"] = np.append(tables.columns, -1)[tables.targets.clip(max=lexicon.num_states)]
-    arcs["closes"], arcs["writes"] = lexicon.closed >= 0, _writes(lexicon, arcs["column"])
+    arcs["closes"], arcs["writes"] = lexicon.closed, _writes(lexicon, arcs["column"])
     log_most = np.full(len(ahead), -np.inf)
     np.maximum.at(log_most, lexicon.sources, np.where(arcs["column"] < 0, np.inf, arcs["log_weight"]))
     return arcs.take(np.argsort((lexicon.sources.astype(np.int64) << 32) + arcs["column"], kind="stable")), log_most

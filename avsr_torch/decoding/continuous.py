@@ -1,6 +1,6 @@
 """Finds the utterances in scores that may hold any number of them, and other sound."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from copy import copy
 from itertools import dropwhile
 from math import inf
@@ -17,12 +17,18 @@ from avsr_torch.decoding.sentence_loop import looped, weighted, with_pauses
 from avsr_torch.hmm import Graph
 from avsr_torch.language.automaton import WordAutomaton
 from avsr_torch.language.lexicon_graph import SILENCE, is_speech
+from avsr_torch.language.subwords.graphs import SubwordGraphs
 
 BRIEF, SHORT = 100, 1000
 """Frames. A recording of up to these lengths is presumed to hold exactly one sentence, and at least one."""
 
 MARGIN = 20
 """Frames that an utterance keeps on each side, as far as they hold no other word."""
+
+# For phones or letters under an n-gram model. The beam is in nats of that model, before its weight.
+# Chosen on LibriSpeech's dev set.
+_BEAM, _MAX_ACTIVE, _LEAST_WEIGHT = 12.0, 6000, 3.0
+_HASTY_BEAM, _HASTY_ACTIVE = 0.75, 0.25
 
 
 class Utterance(NamedTuple):
@@ -52,18 +58,29 @@ class ContinuousDecoder:
         one_sentence: that of exactly one, with only silence around it.
     """
 
-    def __init__(self, words: Mapping[str, Graph], language: WordAutomaton, lm_weight: float = 1.0) -> None:
+    def __init__(self, words: dict[str, Graph], language: WordAutomaton, lm_weight: float = 1.0) -> None:
         language = language if lm_weight == 1 else weighted(language, lm_weight)
         self.endpointer, self._finds_pauses = Endpointer(language), SILENCE in words
         self._may_be_empty = language.log_final[language.start] > -inf
         self.one_sentence = self.any_sentences = Decoder(words, language, lm_weight=1, confidence=None)
         if self._finds_pauses:
             self.any_sentences = Decoder(with_pauses(words, lm_weight), looped(language), lm_weight=1, confidence=None)
+        if language.is_open and isinstance(words, SubwordGraphs):
+            beam = _BEAM * max(lm_weight, _LEAST_WEIGHT)
+            self.any_sentences = self.any_sentences.with_beam(beam, _MAX_ACTIVE)
+            self.one_sentence = self.one_sentence.with_beam(beam, _MAX_ACTIVE)
 
     def with_word_penalty(self, word_penalty: float) -> "ContinuousDecoder":
+        return self._changed(lambda decoder: decoder.with_word_penalty(word_penalty))
+
+    def hasty(self) -> "ContinuousDecoder":
+        """One with a narrower beam, for a first pass."""
+        beam, max_active, *_ = self.any_sentences.settings
+        return self._changed(lambda decoder: decoder.with_beam(_HASTY_BEAM * beam, int(_HASTY_ACTIVE * max_active)))
+
+    def _changed(self, change: Callable[[Decoder], Decoder]) -> "ContinuousDecoder":
         other = copy(self)
-        other.any_sentences = self.any_sentences.with_word_penalty(word_penalty)
-        other.one_sentence = self.one_sentence.with_word_penalty(word_penalty)
+        other.any_sentences, other.one_sentence = change(self.any_sentences), change(self.one_sentence)
         return other
 
     def decode(self, scores: Tensor, lengths: list[int], first: int = 0) -> list[list[Utterance] | None]:

@@ -20,7 +20,7 @@ from avsr_torch.decoding.hypothesis import Confidence, Hypothesis, read_path
 from avsr_torch.decoding.search import Search
 from avsr_torch.decoding.space import Language, SearchSpace
 from avsr_torch.decoding.texts import Text, Texts
-from avsr_torch.decoding.units import CTCUnits, Settings, WordGraphs
+from avsr_torch.decoding.units import CTCUnits, Settings, units_of
 from avsr_torch.hmm import Graph, log_likelihood
 from avsr_torch.hmm.batch import Lengths
 from avsr_torch.language import Pronunciations
@@ -39,8 +39,9 @@ class Decoder:
     """Finds the words in scores, aligns known texts with them, and sums over their paths.
 
     Args:
-        words: each word's graph, as `WordModels.graphs()` gives them. `SILENCE` may come between any two words. Any
-            other name with a space is a sound that is not speech, and is left out of the words.
+        words: each word's graph, as `WordModels.graphs()` gives them; or what `SubwordModels.graphs()` gives. `SILENCE`
+            may come between any two words. Any other name with a space is a sound that is not speech, and is left out
+            of the words.
         language: a `Grammar`, an `NGram`, or None for any sequence of words.
         lm_weight: multiplies the language's log probabilities.
         word_penalty: nats that each word costs.
@@ -74,7 +75,7 @@ class Decoder:
     ) -> None:
         if search not in ("auto", "exact", "beam"):
             raise ValueError(f"search must be 'auto', 'exact' or 'beam', got {search!r}")
-        self._units = words if isinstance(words, CTCUnits) else WordGraphs(words)
+        self._units = words if isinstance(words, CTCUnits) else units_of(words)
         self._given = _checked(lm_weight=lm_weight, word_penalty=word_penalty, beam=beam, max_active=max_active)
         self._confidence, self._space = confidence, SearchSpace(self._units, language, lm_weight, boost)
         self._finder = PathFinder(self._space, search, self._space.defaults._replace(**self._given))
@@ -111,7 +112,14 @@ class Decoder:
 
     def with_word_penalty(self, word_penalty: float) -> "Decoder":
         """A decoder that differs only in this, and shares the graph's structure."""
-        other, settings = copy(self), self.settings._replace(**_checked(word_penalty=word_penalty))
+        return self._with(word_penalty=word_penalty)
+
+    def with_beam(self, beam: float, max_active: int) -> "Decoder":
+        """Likewise."""
+        return self._with(beam=beam, max_active=max_active)
+
+    def _with(self, **changes: Any) -> "Decoder":
+        other, settings = copy(self), self.settings._replace(**_checked(**changes))
         other._finder = PathFinder(self._space, self._finder.mode, settings)
         return other
 

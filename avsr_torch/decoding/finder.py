@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from math import inf
 
@@ -22,6 +23,7 @@ _EXACT_ARCS = 300_000  # the engine then takes some tenths of a millisecond a fr
 _UNPRUNED_STEPS = 1_000_000  # an exact n-best search takes up to n squared steps an arc, and this some milliseconds
 _TOKENS_PER_HYPOTHESIS = 50
 _WIDENINGS = 3
+_FRAMES_PER_THREAD = 500
 
 
 class PathFinder:
@@ -36,7 +38,12 @@ class PathFinder:
         if nbest == 1 and (expansion := self._expansion) and any(lengths := [row.shape[0] for row in rows]):
             found = best_paths(scores, lengths, self._graph(scores, expansion), [expansion] * len(scores))
             return [paths if length else self._without_frames() for paths, length in zip(found, lengths, strict=True)]
-        return [self.finish(None, row, nbest) for row in rows]
+        threads = min(torch.get_num_threads(), len(rows), sum(map(len, rows)) // _FRAMES_PER_THREAD)
+        if threads < 2:
+            return [self.finish(None, row, nbest) for row in rows]
+        self._beam(nbest, 0)  # builds what the threads share
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda row: self.finish(None, row, nbest), rows))
 
     def begin(self, scores: Tensor, nbest: int) -> ExactSearch | BeamSearch:
         """A search for chunks that are like `scores`."""

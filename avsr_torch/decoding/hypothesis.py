@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from avsr_torch.language.automaton import UNKNOWN
-from avsr_torch.language.lexicon_graph import LexiconGraph, is_speech
+from avsr_torch.language.lexicon_graph import TAIL, LexiconGraph, is_speech
 
 Confidence = Callable[[Tensor, np.ndarray, np.ndarray], np.ndarray | Tensor]
 """From scores `[T, P]`, the path's columns `[T]` and the words' starts and ends `[N, 2]` to confidences `[N]`."""
@@ -84,6 +84,10 @@ class Reading(NamedTuple):
         """A word that the path ends in, but that the prefix tree has not yet decided, is left out."""
         columns = lexicon.tables.columns[path.states].astype(np.int64)
         entries = lexicon.tables.entries[path.states[path.ends - 1]].tolist()
+        if TAIL in entries:
+            passed = lexicon.tables.entries[path.states]
+            own = np.flatnonzero(passed != TAIL)
+            entries = passed[own[own.searchsorted(path.ends) - 1]].tolist()
         names = [lexicon.names[entry] for entry in entries if entry >= 0]
         if lexicon.letters and UNKNOWN in names:
             bounds = [0, *path.ends.tolist()]

@@ -1,6 +1,6 @@
 """Sound that a known text leaves out, such as a cough or a remark. It would attract words if only silence held it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import inf, nan
 
 import numpy as np
@@ -32,14 +32,14 @@ def with_any_speech(scores: Tensor) -> Tensor:
     return torch.cat([own, (quiet - _PAUSE_COST * spread)[:, None], other[:, None]], 1)
 
 
-def with_remarks(words: Mapping[str, Graph], text: Sequence[str]) -> tuple[dict[str, Graph], WordAutomaton]:
+def with_remarks(words: dict[str, Graph], text: Sequence[str]) -> tuple[dict[str, Graph], WordAutomaton]:
     """The graphs and the language of `text`, with remarks before, inside and after it if `words` have `SILENCE`."""
     if SILENCE not in words:
-        return dict(words), WordAutomaton.from_text(text)
+        return words, WordAutomaton.from_text(text)
     chains = {FILLER: [*_PAUSE, OTHER, *_PAUSE], _BEFORE: [OTHER, *_PAUSE], _AFTER: [*_PAUSE, OTHER]}
     graphs = {name: background_chain(columns, words, 0.0, 0.0) for name, columns in chains.items()}
     inner = WordAutomaton.from_text(text, [FILLER])
     sources, targets = (np.append(nodes, [0, len(text)]) for nodes in (inner.sources, inner.targets))
     arcs = np.append(inner.words, len(inner.vocabulary) + np.arange(2)), np.zeros(len(sources))
     language = WordAutomaton.from_arcs((*inner.vocabulary, _BEFORE, _AFTER), sources, targets, *arcs, inner.log_final)
-    return {**words, **graphs}, language
+    return words | graphs, language

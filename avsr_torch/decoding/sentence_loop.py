@@ -5,7 +5,6 @@
 `PAUSE` and `FILLER` also loop at `before` and at `after`.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from math import inf, log
 from typing import Any
@@ -26,12 +25,12 @@ _HESITATION_COST = 0.02  # for a frame of silence inside a sentence: after 15 s,
 _GAP_FRAMES = 15  # of quiet between two sentences, so that one word is not heard as two commands
 
 
-def with_pauses(words: Mapping[str, Graph], lm_weight: float) -> dict[str, Graph]:
+def with_pauses(words: dict[str, Graph], lm_weight: float) -> dict[str, Graph]:
     """The word graphs, which include `SILENCE`, and those that `looped` adds to the language.
 
     Other sound begins where a word could, so its cost grows with theirs, by `lm_weight`.
     """
-    words, silence = dict(words), words[SILENCE]
+    silence = words[SILENCE]
     return words | {
         SILENCE: silence.with_weights(silence.log_weights - _HESITATION_COST),
         PAUSE: silence.with_weights(log_initial=silence.log_initial + log(0.5)),  # as the lexicon weights silence

@@ -85,7 +85,8 @@ class SearchSpace:
 
     @property
     def _words(self) -> list[str]:
-        return list(dict.fromkeys([*self.automaton.vocabulary, *self._boost.vocabulary]))
+        extra = self.units.extra if self.task == "ngram" else ()
+        return list(dict.fromkeys([*self.automaton.vocabulary, *self._boost.vocabulary, *extra]))
 
 
 def expanded(composition: Composition, advice: str) -> Expansion:

@@ -14,6 +14,7 @@ from avsr_torch.decoding.ctc_tokens import Tokens
 from avsr_torch.hmm import Graph
 from avsr_torch.language.automaton import UNKNOWN
 from avsr_torch.language.lexicon_graph import FILLER, SILENCE, LexiconGraph, is_speech
+from avsr_torch.language.subwords.graphs import SubwordGraphs
 
 Task = Literal["text", "grammar", "ngram", "free"]
 
@@ -32,6 +33,7 @@ class Units(Protocol):
     vocabulary: Sequence[str]  # what can be said where there is no language
     fillers: Sequence[str]  # what may come between the words of a known text
     defaults: Mapping[Task, Settings]
+    extra: Sequence[str]  # words that count as `<unk>` where an n-gram model lacks them
 
     def missing(self, words: Sequence[str]) -> list[str]:
         """Those of the words that have no model."""
@@ -54,6 +56,7 @@ class WordGraphs:
         self.columns = range(max(graph.structure.num_columns for graph in graphs.values()), sys.maxsize)
         self.vocabulary: Sequence[str] = list(filter(is_speech, graphs))
         self.fillers: Sequence[str] = [FILLER] if FILLER in graphs else []
+        self.extra: Sequence[str] = ()
         wide = Settings(300.0, 5000)  # the log densities of Gaussians differ by tens of nats a frame
         self.defaults: Mapping[Task, Settings] = {
             "text": Settings(math.inf, 1000),
@@ -78,6 +81,26 @@ class WordGraphs:
         return LexiconGraph.side_by_side(self._graphs)
 
 
+class Subwords(WordGraphs):
+    """HMMs of phones or letters. The graphs that are listed are those of sounds."""
+
+    def __init__(self, graphs: SubwordGraphs) -> None:
+        super().__init__(graphs)
+        self._spelled, self.vocabulary, self.extra = graphs, list(graphs.speller.pronunciations), graphs.added
+
+    def missing(self, words: Sequence[str]) -> list[str]:
+        return [word for word in super().missing(words) if not self._spelled.speller(word)]
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def lexicon(self, words: Sequence[str], strict: bool, log_unknown: tuple[float, float] = (0, 0)) -> LexiconGraph:
+        return self._spelled.tree(words)
+
+
+def units_of(graphs: Mapping[str, Graph]) -> WordGraphs:
+    return Subwords(graphs) if isinstance(graphs, SubwordGraphs) else WordGraphs(graphs)
+
+
 class CTCUnits:
     """Tokens with a blank. `dictionary` is the words that have pronunciations, if those are used."""
 
@@ -91,6 +114,7 @@ class CTCUnits:
         elif tokens.separator is None and not tokens.word_start:  # nothing shows where a word ends
             self.vocabulary = list(tokens.pieces)
         self.fillers: Sequence[str] = []
+        self.extra: Sequence[str] = ()
         self.defaults: Mapping[Task, Settings] = {
             "text": Settings(300.0, 300),
             "grammar": Settings(60.0, 2000),

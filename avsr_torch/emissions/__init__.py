@@ -4,6 +4,7 @@ from avsr_torch.emissions.categorical import Categorical
 from avsr_torch.emissions.gaussian import GaussianMixture
 from avsr_torch.emissions.neural import NeuralEmissions
 from avsr_torch.emissions.neural_networks import Ensemble, PictureNetwork, TemporalNetwork
+from avsr_torch.emissions.tied import TiedEmissions
 from avsr_torch.hmm import Emissions
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "NeuralEmissions",
     "PictureNetwork",
     "TemporalNetwork",
+    "TiedEmissions",
 ]

@@ -88,13 +88,22 @@ class ProductHMM(nn.Module):
         self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None = None, columns: Tensor | None = None
     ) -> Tensor:
         """Scores `[B, T, N]` from each stream's `[B, T, P]`; `[B, T, K]` with each sequence's own `columns` [B, K]."""
+        tuples = self.current_columns()
+        return self.joined(scores, valid, tuples if columns is None else tuples[columns])
+
+    def current_columns(self) -> Tensor:
+        """`columns`, after any change to `kept`."""
         self._notice_pruning()
+        return self.columns
+
+    def joined(self, scores: Mapping[str, Tensor], valid: Mapping[str, Tensor] | None, tuples: Tensor) -> Tensor:
+        """The scores of any `tuples` of the streams' columns: `[N, streams]`, or `[B, K, streams]`."""
         shapes = {key: tuple(scores[key].shape) for key in self.reads.values() if key in scores}
         if len({shape[:-1] for shape in shapes.values()}) != 1:
             raise ValueError(f"expected scores with one B and T for some of {list(self.reads.values())}, got {shapes}")
         fixed = {name: weight * self.scales[name] for name, weight in self.weights.items()}
         weights = fixed if self.weighting is None else frame_weights(self.weighting, scores, valid)
-        tuples = self.columns if columns is None else self.columns[columns].unsqueeze(1)
+        tuples = tuples if tuples.ndim == 2 else tuples.unsqueeze(1)
         known, exponents, read = [], [], []
         for (name, key), width, own in zip(self.reads.items(), self._widths, tuples.unbind(-1), strict=True):
             if key in shapes:
@@ -104,7 +113,7 @@ class ProductHMM(nn.Module):
                 exponents.append(weights[name])
                 read.append(own.contiguous())
         tensors = [each for each in known + exponents if isinstance(each, Tensor)]
-        if columns is None and known[0].is_cpu and not is_tracked(*tensors):
+        if tuples.ndim == 2 and known[0].is_cpu and not is_tracked(*tensors):
             from avsr_torch.fusion.product_hmm_cpu import joined  # Numba is imported on first use
 
             return joined(known, exponents, read)

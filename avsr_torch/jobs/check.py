@@ -10,12 +10,14 @@ from avsr_torch.evaluation.checks.findings import CheckedClip, Finding, find_fau
 from avsr_torch.evaluation.experiments.protocols import Fold
 from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.config import feature_cache
-from avsr_torch.language import Grammar, GrammarError
+from avsr_torch.jobs.units import with_units
+from avsr_torch.language import Grammar, GrammarError, SubwordModels
 from avsr_torch.recognition.extraction import CachedSource
 from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import sort_out
 from avsr_torch.training.recipe import Recipe
+from avsr_torch.training.units import missing_words
 
 
 def check_corpus(config: DictConfig) -> tuple[dict[str, list[CheckedClip]], list[Finding]]:
@@ -27,7 +29,7 @@ def check_corpus(config: DictConfig) -> tuple[dict[str, list[CheckedClip]], list
 
 
 def _read(config: DictConfig, fold: Fold) -> tuple[dict[str, list[CheckedClip]], list[Finding]]:
-    recipe, cache = recipes.build_recipe(config, fold.train), feature_cache(config)
+    recipe, cache = recipes.build_recipe(with_units(config, fold.train), fold.train), feature_cache(config)
     if not isinstance(recipe, Recipe):
         raise InputError("a corpus is checked by itself: leave out init_from")
     for stream in recipe.streams.values():
@@ -35,13 +37,16 @@ def _read(config: DictConfig, fold: Fold) -> tuple[dict[str, list[CheckedClip]],
     given = {name: part for name in ("train", "dev", "test") if (part := getattr(fold, name))}
     corpus = Corpus(recipe.streams, cache, None, config.data.workers, config.seed)
     sources = {name: CachedSource(stream.source, cache, config.seed) for name, stream in recipe.streams.items()}
-    parts, unusable = {}, list(fold.skipped)
+    parts, unusable, unspelled = {}, list(fold.skipped), []
     for name, part in given.items():
         longest = math.inf if name == "test" else LONGEST_CLIP
         examples = corpus.extract([Example(each) for each in part], f"reading {name}", longest)
         grammar = recipe.grammar or Grammar.word_loop({word for example in examples for word in example.words})
-        usable, faults = sort_out(examples, grammar, recipe.settings.first_words(grammar.vocabulary))
+        usable, faults = sort_out(examples, grammar, words := recipe.first_words(examples, grammar))
+        if isinstance(words, SubwordModels) and name == "train":
+            unspelled = [f"{word} {count}" for word, count in missing_words(words, examples).most_common()]
         parts[name] = [CheckedClip.of(example, sources) for example in usable]
         unusable += faults
     findings = find_faults(parts, recipe.grammar)
+    findings += [Finding(False, "Words without a pronunciation, with their counts", unspelled)] if unspelled else []
     return parts, [*findings, Finding(True, "Clips that can't be used", unusable)] if unusable else findings

@@ -1,5 +1,6 @@
 """From a job's `data` settings to clips and a grammar."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,3 +64,11 @@ def grammar(config: DictConfig) -> Grammar | None:
     if "root" in config.data and not cuts_words(config.data):
         return Grammar.from_jsgf(GRID_GRAMMAR, "GRID's grammar")
     return None
+
+
+def digest_of(path: object) -> str | None:
+    """Of the content of a file that a setting names, and that has been read already."""
+    if path is None:
+        return None
+    with Path(str(path)).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

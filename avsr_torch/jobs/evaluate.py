@@ -1,13 +1,11 @@
 """The job of `avsr evaluate`."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
 from omegaconf import DictConfig
 
 from avsr_torch.errors import InputError, writing
-from avsr_torch.evaluation.experiments.batch_recognizer import allowed_grammar
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.fingerprints import fingerprint, model_fingerprint
 from avsr_torch.evaluation.experiments.results import Results
@@ -19,9 +17,12 @@ from avsr_torch.jobs.experiment import build_evaluator, pool_folds
 from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import testing_runner
 from avsr_torch.recognition import Recognizer
+from avsr_torch.recognition.loading import with_language
 from avsr_torch.recognition.recognizer import checked_nbest
 from avsr_torch.training.running import ranks
 from avsr_torch.training.running.output_lock import locked
+
+_LANGUAGE = ("pronunciations", "grammar", "lm")
 
 
 def evaluate(config: DictConfig, directory: Path) -> float:
@@ -30,14 +31,10 @@ def evaluate(config: DictConfig, directory: Path) -> float:
     model = Recognizer.load(saved, classes)
     if config.threshold is not None:
         model.threshold = config.threshold
-    if config.grammar is not None:
-        model = model.with_grammar(str(config.grammar))
-    if config.lm is not None:
-        if config.grammar is not None:
-            raise InputError("give either grammar or lm, not both")
-        model = model.with_lm(str(config.lm), config.lm_weight)
-    elif config.lm_weight is not None:
-        raise InputError("lm_weight needs lm")
+    if config.lm is not None and config.grammar is not None:
+        raise InputError("give either grammar or lm, not both")
+    files = {name: None if config[name] is None else Path(str(config[name])) for name in _LANGUAGE}
+    model = with_language(model, **files, lm_weight=config.lm_weight, without_lm="lm_weight needs lm")
     fusion = config.fusion or model.default_fusion
     model.fusion(fusion)
     evaluator = build_evaluator(config, model.streams, Condition.of(instantiate(config.corruption)))
@@ -45,7 +42,7 @@ def evaluate(config: DictConfig, directory: Path) -> float:
     if not config.conditions and evaluator.methods is None:
         evaluator = replace(evaluator, methods=[fusion])
     parts = ("dev", "test") if evaluator.oracles else ("test",)
-    fold = datasets.splits(config.data, parts, grammar=allowed_grammar(model)).without_test_overlap()
+    fold = datasets.splits(config.data, parts, grammar=model.constraint).without_test_overlap()
     digest = model_fingerprint(saved, classes)
     decoding = (
         fingerprint(digest, _language(config, model), config.threshold, config.nbest) if config.conditions else None
@@ -57,11 +54,9 @@ def evaluate(config: DictConfig, directory: Path) -> float:
 
 
 def _language(config: DictConfig, model: Recognizer) -> object:
-    """What tells the grammar or the language model from any other."""
-    if config.lm is None:
-        return model.grammar.to_dict()
-    with Path(str(config.lm)).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest(), config.lm_weight
+    """What tells the words and their order from the model's own."""
+    grammar = None if config.grammar is None else model.grammar.to_dict()
+    return grammar, datasets.digest_of(config.lm), datasets.digest_of(config.pronunciations), config.lm_weight
 
 
 def _write_results(config: DictConfig, results: Results, directory: Path) -> float:

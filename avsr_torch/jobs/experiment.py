@@ -25,6 +25,7 @@ from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.config import feature_cache, instantiate, listed, plain, user_classes, user_components
 from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import testing_runner
+from avsr_torch.jobs.units import with_units
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.adaptation import Adaptation
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 def run_experiment(config: DictConfig, directory: Path) -> float:
     """Returns the mean over the folds of the default fusion's error rate on the dev clips."""
     given = datasets.splits(config.data, grammar=datasets.grammar(config))
+    config = with_units(config, given.train)
     recipe = recipes.build_recipe(config, given.train)
     evaluator = build_evaluator(config, recipe.streams, Condition())
     _check_methods(recipe, evaluator.methods or ())
@@ -105,6 +107,7 @@ def build_evaluator(config: DictConfig, streams: Mapping[str, Stream], base: Con
         config.data.workers,
         config.seed,
         config.data.batch_frames,
+        adapt=config.adapt,
     )
 
 

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from avsr_torch import conf
 from avsr_torch.errors import InputError
 
-_PATHS = {"output_dir", "model_dir", "init_from", "cache_dir", "grammar"}
+_PATHS = {"output_dir", "model_dir", "init_from", "cache_dir", "grammar", "lm", "pronunciations"}
 _PATHS |= {f"data.{name}" for name in ("train", "dev", "test", "root", "alignments", "noise")}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "bool": ((bool,), "true or false"),

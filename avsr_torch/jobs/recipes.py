@@ -20,8 +20,10 @@ from avsr_torch.jobs.config import compose, feature_cache, instantiate, listed, 
 from avsr_torch.jobs.records import save_settings
 from avsr_torch.jobs.runners import RANK_SETTINGS, training_runner
 from avsr_torch.jobs.streams import build_streams
+from avsr_torch.jobs.units import with_units
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import check_saveable
+from avsr_torch.recognition.grammars import read_lm, read_pronunciations
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.adaptation import Adaptation
 from avsr_torch.training.data.module import SpeechDataModule
@@ -44,7 +46,7 @@ _NO_EFFECT_ON_MODEL = {
     "grammar",
     "protocol",
 }
-_NO_EFFECT_ON_MODEL |= {"conditions", "methods", "oracle", "report"}
+_NO_EFFECT_ON_MODEL |= {"conditions", "methods", "oracle", "report", "adapt"}
 _HARDWARE = {*RANK_SETTINGS, "accelerator", "precision"}
 _OTHERS = "others"
 
@@ -53,11 +55,15 @@ def configured_recipe(data: SpeechDataModule, *overrides: str) -> Recipe | Adapt
     """The recipe that `avsr train` would run on `data` with these `overrides`, such as "model=hybrid"."""
     config = compose(["data.train=null", *overrides])
     grammar = datasets.grammar(config)
-    return build_recipe(config, data.utterances(grammar.vocabulary if grammar else ())[0])
+    utterances = data.utterances(grammar.vocabulary if grammar else ())[0]
+    return build_recipe(with_units(config, utterances), utterances)
 
 
 def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe | Adaptation:
-    """An untrained recipe for the streams that `utterances` have, or the adaptation of a trained model."""
+    """An untrained recipe for the streams that `utterances` have, or the adaptation of a trained model.
+
+    `config` is from `with_units`.
+    """
     corruptions = tuple(instantiate(config.corruption).values())
     shared: dict[str, Any] = {
         "fusion": config.fusion,
@@ -67,6 +73,8 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
     }
     if config.init_from is not None:
         model = Recognizer.load(str(config.init_from), user_classes(config))
+        model = model if config.pronunciations is None else model.with_pronunciations(str(config.pronunciations))
+        model = model if config.lm is None else model.with_lm(str(config.lm))
         check_applicable(corruptions, model.streams)
         return instantiate(config.adaptation, _partial_=True)(model, **shared)
     streams = build_streams(config, utterances)
@@ -77,6 +85,9 @@ def build_recipe(config: DictConfig, utterances: Sequence[Utterance]) -> Recipe 
         settings=instantiate(config.model),
         rules=rules,
         stages=_stages(config),
+        units=config.units,
+        pronunciations=read_pronunciations(str(config.pronunciations)) if config.units == "phones" else None,
+        lm=None if config.lm is None else read_lm(str(config.lm)),
         **shared,
     )
 
@@ -88,6 +99,7 @@ def training_digests(config: DictConfig, recipe: Recipe | Adaptation, folds: Seq
     own = [*user_components(settings), *user_classes(config)]
     if config.init_from is not None:
         settings["init_from"] = model_fingerprint(Path(str(config.init_from)))
+    settings |= {name: datasets.digest_of(config[name]) for name in ("lm", "pronunciations")}
     common = fingerprint(settings, own, recipe.versions, recipe.grammar and recipe.grammar.to_dict())
     return [fingerprint(common, fold.train, fold.dev) for fold in folds]
 

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from avsr_torch.jobs import datasets, recipes
 from avsr_torch.jobs.experiment import run_experiment
+from avsr_torch.jobs.units import with_units
 from avsr_torch.recognition.storage import check_destination
 from avsr_torch.training.running import ranks
 from avsr_torch.training.running.output_lock import locked
@@ -19,5 +20,5 @@ def train(config: DictConfig, directory: Path) -> float:
             return run_experiment(config, directory)
         ranks.first(lambda: check_destination(directory / "model", config.overwrite))
         fold = datasets.splits(config.data, ("train", "dev"), grammar=datasets.grammar(config))
-        trained = recipes.fit(config, fold, directory)
+        trained = recipes.fit(with_units(config, fold.train), fold, directory)
     return trained.dev_wer.get(trained.model.default_fusion, math.nan)

@@ -101,6 +101,18 @@ class WordAutomaton:
         guesses[self.words[arcs]] = log_weights.clip(log_weights.min(initial=0.0, where=np.isfinite(log_weights)))
         return guesses
 
+    def is_sound(self) -> bool:
+        """Whether every index lies inside its array, and backing off comes to an end."""
+        nodes, arcs = self.num_nodes, len(self.words)
+        return bool(
+            len(self.first_arcs) - 1 == len(self.backoffs) == len(self.log_backoffs) == nodes > self.start >= 0
+            and len(self.targets) == len(self.log_weights) == arcs
+            and (np.diff(self.first_arcs, prepend=0, append=arcs) >= 0).all()
+            and ((self.words >= 0) & (self.words < len(self.vocabulary))).all()
+            and ((self.targets >= 0) & (self.targets < nodes)).all()
+            and (self.backoffs < np.arange(nodes)).all()
+        )
+
     def numbers(self, words: Sequence[str]) -> np.ndarray:
         """Each word's place in the vocabulary, or one past its end."""
         return np.array([self._numbers.get(word, len(self.vocabulary)) for word in words], np.int32)

@@ -138,7 +138,7 @@ class Composition:
 
 
 def to_graph(lexicon: LexiconGraph, expansions: Sequence[Expansion], log_weights: Tensor, log_final: Tensor) -> Graph:
-    """One graph that a batch shares, or else one for each expansion. An arc that ends an entry is labelled with it.
+    """One graph that a batch shares, or else one for each expansion. An arc that ends an entry has the label 0.
 
     The lexicon's `log_weights` and `log_final` are given apart, and decide the graph's device and dtype.
     """
@@ -165,7 +165,7 @@ def to_graph(lexicon: LexiconGraph, expansions: Sequence[Expansion], log_weights
         weights(log_final, states, "log_final"),
         columns=torch.from_numpy(lexicon.tables.columns[states]),
         num_junctions=max(each.num_junctions for each in expansions),
-        labels=torch.from_numpy(lexicon.closed[arcs]),
+        labels=torch.from_numpy(np.where(lexicon.closed[arcs], 0, -1)),
     )
 
 

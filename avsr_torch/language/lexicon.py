@@ -1,6 +1,5 @@
 """Expands word grammars to graphs of states, over any mapping from word to `Graph`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,11 +10,9 @@ from torch import Tensor
 
 from avsr_torch.hmm import Graph
 from avsr_torch.language.grammar import Grammar, GrammarError, WordArc
-from avsr_torch.language.lexicon_graph import FILLER, SILENCE
+from avsr_torch.language.lexicon_graph import FILLER, LOG_PAUSE, SILENCE
 
 __all__ = ["FILLER", "SILENCE", "Lexicon", "Network", "Segment"]
-
-_LOG_PAUSE = math.log(0.5)
 
 
 class Segment(NamedTuple):
@@ -120,7 +117,7 @@ class Lexicon:
             copies.setdefault((self._index[arc.word], arc.target), []).append(entry)
         if self._has_silence:
             for node in range(grammar.num_nodes):
-                copies[len(self.vocabulary), node] = [WordArc(node, node, "", _LOG_PAUSE)]
+                copies[len(self.vocabulary), node] = [WordArc(node, node, "", LOG_PAUSE)]
 
         inner, links, link_constants, states, state_constants = [], [], [], [], []
         first, junctions = 0, grammar.num_nodes

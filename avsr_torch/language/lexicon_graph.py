@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,10 @@ SILENCE = "(no speech)"
 FILLER = "(other sound)"
 """Likewise, the name of any sound that is not speech of the language."""
 
-_LOG_PAUSE = math.log(0.5)
+TAIL = -2
+"""In `LexiconTables.entries`: a node that words share at their ends. It is part of whichever was entered last."""
+
+LOG_PAUSE = math.log(0.5)
 
 
 def is_speech(entry: str) -> bool:
@@ -81,7 +84,7 @@ class LexiconGraph:
                 np.stack(np.broadcast_arrays(root, state + starts.numpy(force=True))),
                 np.stack(np.broadcast_arrays(state + ends.numpy(force=True), root)),
             ]
-            log_initial = graph.log_initial[starts] + (_LOG_PAUSE if name == SILENCE else 0.0)
+            log_initial = graph.log_initial[starts] + (LOG_PAUSE if name == SILENCE else 0.0)
             log_weights += [graph.log_weights[graph.weight_index], log_initial, graph.log_final[ends]]
             columns.append(graph.columns.numpy(force=True))
             state, junction = state + size, junction + graph.num_junctions
@@ -96,6 +99,29 @@ class LexiconGraph:
             list(words), np.concatenate(columns), entries, np.concatenate(arcs, 1), torch.cat(log_weights), log_final
         )
 
+    def beside(self, sounds: "LexiconGraph") -> "LexiconGraph":
+        """With `sounds`, which lie side by side. This one's first two junctions lead to them, and they to the first."""
+        size, added, own = self.num_states, sounds.num_states, self.tables
+        start, further = size + added, len(sounds.tables.entries) - added - 1
+        nodes = np.r_[:size, start : added + len(own.entries)]
+        others = np.r_[size:start, start, nodes[-1] + 1 + np.arange(further)]
+        entries, ranges = np.zeros(nodes[-1] + 1 + further, int), np.full((nodes[-1] + 1 + further, 2), -1)
+        entries[others] = np.where(sounds.tables.entries < 0, -1, len(self.names) + sounds.tables.entries)
+        entries[nodes], ranges[nodes] = own.entries, own.ranges
+        again = slice(*sounds.tables.first_arcs[added : added + 2])
+        targets = np.r_[nodes[own.targets], others[sounds.tables.targets], others[sounds.tables.targets[again]]]
+        sources = np.r_[nodes[self.sources], others[sounds.sources], np.full(again.stop - again.start, start + 1)]
+        joined = LexiconGraph.from_arcs(
+            (*self.names, *sounds.names),
+            np.r_[own.columns, sounds.tables.columns],
+            entries,
+            np.stack([sources, targets]),
+            torch.cat([self.log_weights, sounds.log_weights, sounds.log_weights[again]]),
+            torch.cat([self.log_final, sounds.log_final]),
+            ranges,
+        )
+        return replace(joined, spellings=self.spellings)
+
     @property
     def num_states(self) -> int:
         return len(self.tables.columns)
@@ -109,13 +135,13 @@ class LexiconGraph:
     def opened(self) -> np.ndarray:
         """`[A]`: the entry that each arc enters, or -1."""
         before, after = self.tables.entries[self.sources], self.tables.entries[self.tables.targets]
-        return np.where(before != after, after, -1)
+        return np.where((before != after) & (after != TAIL), after, -1)
 
     @cached_property
     def closed(self) -> np.ndarray:
-        """`[A]`: the entry that each arc leaves, or -1."""
+        """`[A]`: whether each arc ends an entry."""
         before, after = self.tables.entries[self.sources], self.tables.entries[self.tables.targets]
-        return np.where(before != after, before, -1)
+        return (before != after) & (before != -1) & (after != TAIL)
 
     @cached_property
     def spoken(self) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from avsr_torch.language.pronunciation_files import PronunciationError, read_entries
 from avsr_torch.language.text import fold_word
@@ -71,6 +72,31 @@ class Pronunciations(Mapping[str, tuple[Pronunciation, ...]]):
             words.setdefault(word, []).append(way)
         return cls(words)
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """As JSON: each pronunciation as a string of units, which is in a pair with its log weight unless that is 0."""
+        return {
+            word: [[" ".join(units), log_weight] if log_weight else " ".join(units) for units, log_weight in ways]
+            for word, ways in self._words.items()
+        }
+
+    @classmethod
+    def from_dict(cls, words: Mapping[str, Sequence[Any]]) -> "Pronunciations":
+        """The inverse of `to_dict`."""
+        return cls._of({word: tuple(map(_saved, ways)) for word, ways in words.items()})
+
+    @classmethod
+    def _of(cls, words: dict[str, tuple[Pronunciation, ...]]) -> "Pronunciations":
+        made = cls({})
+        made._words = words
+        return made
+
+    def __or__(self, other: "Pronunciations") -> "Pronunciations":
+        """The words of both. One that both have takes the pronunciations of `other`."""
+        return self._of(self._words | other._words)
+
+    def __deepcopy__(self, _: object) -> "Pronunciations":
+        return self  # it never changes
+
     @cached_property
     def units(self) -> tuple[str, ...]:
         """Every unit that a word has, sorted."""
@@ -93,6 +119,11 @@ def _pronunciation(way: str | Sequence[str] | Pronunciation) -> Pronunciation:
     if isinstance(way, Pronunciation):
         return way
     return Pronunciation(tuple(way.split() if isinstance(way, str) else way))
+
+
+def _saved(way: str | Sequence[Any]) -> Pronunciation:
+    units, log_weight = (way, 0.0) if isinstance(way, str) else way
+    return Pronunciation(tuple(map(sys.intern, units.split())), log_weight)
 
 
 def _distinct(ways: list[Pronunciation]) -> tuple[Pronunciation, ...]:

@@ -1,7 +1,7 @@
 """Whole-word left-to-right models."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import torch
@@ -57,6 +57,18 @@ class WordModels(nn.Module):
         """The `graphs`, ready for a grammar."""
         return Lexicon(self.graphs(log_transitions))
 
+    def missing(self, words: Iterable[str]) -> list[str]:
+        """Those of the words that have no model."""
+        return [word for word in words if word not in self.states]
+
+    def chains_of(self, word: str) -> Sequence[int]:
+        """The places in `sizes` of the word's chains. It has one."""
+        return [self.vocabulary.index(word)]
+
+    def length(self, word: str) -> int:
+        """Its states."""
+        return self.states[word]
+
     def shortest(self, words: Iterable[str]) -> int:
         """The fewest frames that can hold `words`, or silence alone if there are none."""
         sizes = [self.states[word] for word in words] or [self.silence_states]
@@ -64,8 +76,13 @@ class WordModels(nn.Module):
 
     @torch.no_grad()
     def update(self, counts: Tensor) -> None:
-        """The M-step, from expected counts `[P, 3]`: the likelihood's gradient in `log_transitions`."""
-        self.transition_logits.copy_((counts + _PRIOR_COUNT * counts.new_tensor(_FIRST_GUESS)).log())
+        """The M-step, from expected counts `[P, 3]`: the likelihood's gradient in `log_transitions`.
+
+        A chain that has no counts keeps its transitions.
+        """
+        visited = torch.cat([chain.any().expand(len(chain), 1) for chain in counts.split(self.sizes)])
+        updated = (counts + _PRIOR_COUNT * counts.new_tensor(_FIRST_GUESS)).log()
+        self.transition_logits.copy_(updated.where(visited, self.transition_logits.to(updated)))
 
     def _chain(self, log_transitions: Tensor, first_column: int) -> Graph:
         size, device = len(log_transitions), log_transitions.device

@@ -15,7 +15,7 @@ from typing import Any, cast
 from torch import nn
 
 from avsr_torch.errors import InputError, explaining_imports
-from avsr_torch.language import Grammar
+from avsr_torch.language import Grammar, Pronunciations
 
 # Each class is listed under a module that has it. They are imported by name when a model needs them, so that one
 # without video never loads kornia.
@@ -23,6 +23,7 @@ _BUILT_IN = {
     name: f"avsr_torch.{module}"
     for module, names in {
         "emissions": ["Ensemble", "GaussianMixture", "NeuralEmissions", "PictureNetwork", "TemporalNetwork"],
+        "emissions.tied": ["TiedEmissions"],
         "features.arrays": ["ArraySource"],
         "features.audio": ["LogMel", "MFCC", "PLP", "SoundSource"],
         "features.audio.snr": ["BlindSnr"],
@@ -49,7 +50,8 @@ _BUILT_IN = {
         ],
         "fusion.product_hmm": ["ProductHMM"],
         "fusion.weighting": ["FrameWeightedProduct", "SnrWeighting"],
-        "language": ["WordModels"],
+        "language": ["SubwordModels", "WordModels"],
+        "language.subwords.tying": ["Tying"],
         "recognition.confidence": ["Confidence"],
         "recognition.fusion": ["Fusion"],
         "recognition.recognizer": ["Recognizer"],
@@ -65,6 +67,8 @@ def describe(value: Any) -> Any:
     """`value` as JSON, with each module as its class name and constructor arguments."""
     if isinstance(value, Grammar):
         return {_TYPE: "Grammar", **value.to_dict()}
+    if isinstance(value, Pronunciations):
+        return {_TYPE: "Pronunciations", "words": value.to_dict()}
     if isinstance(value, Mapping | nn.ModuleDict):
         return {name: describe(item) for name, item in value.items()}
     if isinstance(value, list | tuple | nn.ModuleList):
@@ -102,6 +106,8 @@ def build(description: Any, classes: Iterable[type[nn.Module]] = ()) -> Any:
             return [built(item) for item in value]
         if not isinstance(value, dict):
             return value
+        if value.get(_TYPE) == "Pronunciations":
+            return Pronunciations.from_dict(value["words"])
         arguments = {name: built(item) for name, item in value.items() if name != _TYPE}
         match value.get(_TYPE):
             case None:

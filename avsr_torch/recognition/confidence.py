@@ -23,7 +23,7 @@ class Cues(NamedTuple):
     """
 
     over_silence: float  # how much better its states fit than silence
-    over_rivals: float  # how much better than the best state of any other word
+    over_rivals: float  # how much better than the best state of any other word or unit
     haste: float  # the log of its frames for each state, where there are under two; otherwise 0
     surroundings: float  # the log of the spread in and around it, over the spread in it
 
@@ -81,7 +81,7 @@ def word_cues(utterance: Utterance, sizes: Sequence[int], states: Sequence[int])
     """`[words, cues]`, on the CPU. A word on frames without any evidence has cues of 0.
 
     Args:
-        sizes: how many of the scores' columns each word of the vocabulary has, and then silence.
+        sizes: how many of the scores' columns each word or unit has, and then silence.
         states: the length of each of the utterance's words' models.
     """
     every = utterance.scores.float().numpy(force=True)
@@ -98,7 +98,8 @@ def word_cues(utterance: Utterance, sizes: Sequence[int], states: Sequence[int])
         _, visit, stays = np.unique(columns, return_inverse=True, return_counts=True)
         shares, unit = 1 / (stays[visit] * len(stays)), spread[frames].mean()
         own = scores[frames, columns]
-        rivals = np.delete(by_word[frames], firsts.searchsorted(columns[0], "right") - 1, 1).max(1, initial=-np.inf)
+        others = np.arange(len(firsts)) != firsts.searchsorted(columns, "right")[:, None] - 1
+        rivals = by_word[frames].max(1, where=others, initial=-np.inf)
         silence, rivals = (np.where(np.isfinite(x), x, mean[frames]) for x in (every[frames, QUIET], rivals))
         cues[row] = Cues(
             over_silence=shares @ (own - silence) / unit,

@@ -20,6 +20,8 @@ class Formattable(Protocol):
     @property
     def words(self) -> Sequence[Word]: ...
     @property
+    def phones(self) -> Sequence[Word]: ...
+    @property
     def text(self) -> str: ...
     @property
     def tags(self) -> Sequence[str]: ...
@@ -68,6 +70,8 @@ def _text(transcript: Formattable, path: str) -> str:
 
 def _json(transcript: Formattable, path: str) -> str:
     record: dict[str, Any] = {"path": path, "text": transcript.text} | _result(transcript, transcript.alternatives)
+    if transcript.phones:
+        record["phones"] = [{"phone": each.word, "start": each.start, "end": each.end} for each in transcript.phones]
     if len(utterances := transcript.utterances) > 1:
         record["utterances"] = [
             {"text": _line(each), "start": each[0].start, "end": each[-1].end, "tags": tags}
@@ -98,9 +102,12 @@ def _textgrid(transcript: Formattable, path: str) -> str:
     from praatio.utilities.textgrid_io import getTextgridAsStr  # the other formats need not wait for it
 
     span = {"xmin": 0, "xmax": max(transcript.duration, _SHORTEST_GRID, *(word.end for word in transcript.words))}
-    entries = [(word.start, word.end, word.word) for word in transcript.words]
-    tier = {"class": "IntervalTier", "name": "words", "entries": entries, **span}
-    return getTextgridAsStr({"tiers": [tier], **span}, "long_textgrid", includeBlankSpaces=True)
+    named = {"words": transcript.words} | ({"phones": transcript.phones} if transcript.phones else {})
+    tiers = [
+        {"class": "IntervalTier", "name": name, "entries": [(each.start, each.end, each.word) for each in own], **span}
+        for name, own in named.items()
+    ]
+    return getTextgridAsStr({"tiers": tiers, **span}, "long_textgrid", includeBlankSpaces=True)
 
 
 def _cues(transcript: Formattable) -> list[Sequence[Word]]:

@@ -16,6 +16,7 @@ def load_recognizer(
     classes: Sequence[str],
     device: str | None,
     fusion: str | None,
+    pronunciations: Path | None = None,
     grammar: Path | None = None,
     threshold: float | Literal["strict"] | None = None,
     lm: Path | None = None,
@@ -31,8 +32,24 @@ def load_recognizer(
         recognizer.default_fusion = fusion
     if threshold is not None:
         recognizer.threshold = threshold
-    if lm is not None:
-        return recognizer.with_lm(lm, lm_weight)
-    if lm_weight is not None:
-        raise InputError("--lm-weight needs --lm")
-    return recognizer if grammar is None else recognizer.with_grammar(grammar)
+    return with_language(recognizer, pronunciations, grammar, lm, lm_weight, "--lm-weight needs --lm")
+
+
+def with_language(
+    recognizer: Recognizer,
+    pronunciations: Path | None,
+    grammar: Path | None,
+    lm: Path | None,
+    lm_weight: float | None,
+    without_lm: str,
+) -> Recognizer:
+    """With those that are given in the place of its own. `without_lm` is the error for a weight of no n-gram model."""
+    if pronunciations is not None:
+        recognizer = recognizer.with_pronunciations(pronunciations)
+    if grammar is not None:
+        recognizer = recognizer.with_grammar(grammar)
+    if lm is None and lm_weight is None:
+        return recognizer
+    if (chosen := lm or recognizer.lm) is None:
+        raise InputError(without_lm)
+    return recognizer.with_lm(chosen, lm_weight)

@@ -6,9 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from avsr_torch.emissions.transforms import transformed
 from avsr_torch.features import Signal, Source
 
 _CODEC_PADDING = 25  # frames of digital silence that an encoder may add to whole sound
+
+
+def adapted(stream: str) -> str:
+    """The name of a stream's features under each speaker's transform. No stream has a dot in its own."""
+    return f"{stream}.adapted"
 
 
 class Observations(NamedTuple):
@@ -35,6 +41,19 @@ class Observations(NamedTuple):
         """The frames from `start` up to `end`, as far as there are any."""
         features, valid = ({name: tensor[:, start:end] for name, tensor in each.items()} for each in self[:2])
         return Observations(features, valid, (self.lengths.clamp(max=end) - start).clamp(min=0))
+
+    def with_transforms(self, stream: str, transforms: Sequence[Tensor | None]) -> "Observations":
+        """With the features `adapted(stream)` too. Those of a clip that has no transform are the same, and invalid."""
+        if all(each is None for each in transforms):
+            return self
+        features, valid = self.features[stream].clone(), self.valid[stream].clone()
+        for frames, known, transform in zip(features, valid, transforms, strict=True):
+            if transform is None:
+                known.fill_(False)
+            else:
+                frames.copy_(transformed(frames, transform.to(frames)))
+        name = adapted(stream)
+        return Observations(self.features | {name: features}, self.valid | {name: valid}, self.lengths)
 
     def to(self, device: torch.device | str) -> "Observations":
         features, valid = ({name: tensor.to(device) for name, tensor in each.items()} for each in self[:2])

@@ -1,6 +1,6 @@
 """One way through a recogniser: features to scores, scores to utterances, and utterances to judged words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from avsr_torch.decoding.background import BLOCK, OTHER, with_background
 from avsr_torch.decoding.continuous import ContinuousDecoder, Utterance
 from avsr_torch.errors import InputError
 from avsr_torch.features import FRAME_RATE, Stream
-from avsr_torch.language import Grammar, NGram, WordModels
-from avsr_torch.recognition.cache import cached
+from avsr_torch.language import Grammar, NGram
+from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.recognition.confidence import Confidence, of_utterance, word_cues
 from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.recognition.observations import Observations
@@ -47,31 +47,41 @@ class Pipeline:
         streams: those whose features the fusion reads.
         lm_weight: multiplies the language's log probabilities.
         threshold: the least confidence of an accepted utterance.
+        transforms: by stream, the map of the speaker whose `stretch`es are scored.
     """
 
     name: str
     streams: Mapping[str, Stream]
     scorer: Scorer
     fusion: Fusion
-    words: WordModels
+    words: AnyWordModels
     language: Grammar | NGram
     lm_weight: float
     threshold: float
+    transforms: Mapping[str, Tensor]
 
     @property
     def device(self) -> torch.device:
-        return self.words.transition_logits.device
+        return next(self.words.parameters()).device
 
     @cached_property
     def decoder(self) -> ContinuousDecoder:
         return self.decoder_with(self.fusion.word_penalty)
 
+    @cached_property
+    def hasty(self) -> ContinuousDecoder:
+        """The decoder of a first pass."""
+        return self._kept(("hasty", self.fusion.word_penalty), self.decoder.hasty)
+
     def decoder_with(self, word_penalty: float) -> ContinuousDecoder:
-        models, language, lm_weight = self.fusion.models(self.words), self.language, self.lm_weight
-        plain = cached(
-            models, language, (lm_weight,), lambda: ContinuousDecoder(models.graphs(), language.automaton, lm_weight)
-        )
-        return cached(models, language, (lm_weight, word_penalty), lambda: plain.with_word_penalty(word_penalty))
+        def build() -> ContinuousDecoder:
+            return ContinuousDecoder(self.fusion.graphs(self.words), self.language.automaton, self.lm_weight)
+
+        plain = self._kept("plain", build)
+        return self._kept(word_penalty, lambda: plain.with_word_penalty(word_penalty))
+
+    def _kept(self, key: Hashable, build: Callable[[], ContinuousDecoder]) -> ContinuousDecoder:
+        return self.fusion.kept(self.words, self.language, (self.lm_weight, key), build)
 
     def lacking(self, path: object) -> InputError:
         """The error for a recording that has none of the streams."""
@@ -87,8 +97,10 @@ class Pipeline:
     def stretch(self, observations: Observations, start: int, end: int) -> Tensor:
         """The same `[end - start, P]` for those frames of a batch of one. `start` is a multiple of `STEP`."""
         first = max(start - _CONTEXT, 0)
-        scores = self.scorer(observations.between(first, end + _CONTEXT), self.fusion.streams)
-        return self.fused(scores)[0, start - first : end - first]
+        near = observations.between(first, end + _CONTEXT)
+        for name in self.transforms.keys() & self.streams.keys():
+            near = near.with_transforms(name, [self.transforms[name]])
+        return self.fused(self.scorer(near, self.fusion.streams))[0, start - first : end - first]
 
     @torch.no_grad()
     def read(self, scores: Scores, nbest: int | None = None) -> list[Reading]:
@@ -129,7 +141,7 @@ class Pipeline:
 
     def cues(self, utterance: Utterance) -> Tensor:
         """`[words, cues]`, as a `Confidence` reads them."""
-        states = [self.words.states[each.word] for each in utterance.words]
+        states = [self.words.length(each.word) for each in utterance.words]
         return word_cues(utterance, self.fusion.sizes(self.words), states)
 
     def confidences(self, utterance: Utterance) -> list[float]:

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from math import inf
 from os import PathLike
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,22 +17,22 @@ from avsr_torch.data.media.tensors import Values
 from avsr_torch.decoding.decoder import MAX_NBEST
 from avsr_torch.errors import InputError
 from avsr_torch.features.stream import Stream
-from avsr_torch.language import Grammar, Lexicon, Network, NGram, WordModels
+from avsr_torch.language import Grammar, Network, NGram, Pronunciations, WordModels
+from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.recognition import storage
 from avsr_torch.recognition.alignment import align
 from avsr_torch.recognition.cache import cached
 from avsr_torch.recognition.components import check_saveable
 from avsr_torch.recognition.fusion import Fusion
-from avsr_torch.recognition.grammars import checked_grammar, checked_lm
+from avsr_torch.recognition.grammars import checked_grammar, checked_lm, with_words
 from avsr_torch.recognition.listening import Listener
 from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.online import INTERVAL
 from avsr_torch.recognition.pipeline import Pipeline
 from avsr_torch.recognition.scoring import Scorer, check_emissions
+from avsr_torch.recognition.speaker import transforms_for
 from avsr_torch.recognition.transcript import Transcript
 from avsr_torch.recognition.transcription import transcribe
-
-_LM_WEIGHT = 10.0  # for scores at a scale of 1
 
 
 class Recognizer(nn.Module):
@@ -40,34 +41,40 @@ class Recognizer(nn.Module):
     Args:
         streams: the features of each stream.
         scorer: their emission models.
-        words: the word models that those score.
-        grammar: the sentences that can be recognised.
+        words: the models that those score, of whole words or of their phones or letters.
+        grammar: the sentences that can be recognised, unless there is an `lm`.
         fusions: the ways to combine the streams, by name.
         default_fusion: the one that is used unless another is asked for.
         threshold: an utterance whose confidence is below this gives no words. 0 accepts everything.
         rejecting: the fusions that it applies to, or None for all. Training names the one that it was calibrated for.
         strict_threshold: a higher one from training, which rejects most unknown words and some right ones.
+        lm_weight: takes the place of each fusion's own.
+
+    Attributes:
+        lm: an n-gram model that takes the grammar's place, or None.
     """
 
     def __init__(
         self,
         streams: Mapping[str, Stream],
         scorer: Scorer,
-        words: WordModels,
+        words: AnyWordModels,
         grammar: Grammar,
         fusions: Mapping[str, Fusion],
         default_fusion: str,
         threshold: float = 0.0,
         rejecting: Sequence[str] | None = None,
         strict_threshold: float | None = None,
+        lm_weight: float | None = None,
     ) -> None:
         super().__init__()
         self.streams = cast(Mapping[str, Stream], nn.ModuleDict(streams))
         self.fusions = cast(Mapping[str, Fusion], nn.ModuleDict(fusions))
         self.scorer, self.words, self.grammar, self.default_fusion = scorer, words, grammar, default_fusion
         self.strict_threshold, self.threshold, self.rejecting = strict_threshold, threshold, rejecting
-        self._lm: NGram | None = None
-        self._lm_weight = _LM_WEIGHT
+        self.lm: NGram | None = None
+        self.lm_weight = lm_weight
+        self._transforms: dict[str, Tensor] | None = None  # of one speaker; None adapts to each recording
         self.fusion()
 
     @classmethod
@@ -80,13 +87,20 @@ class Recognizer(nn.Module):
 
     def save(self, directory: str | PathLike[str], overwrite: bool = False) -> None:
         """Write `config.json` and `model.safetensors`, which hold all that recognition needs."""
-        if self._lm is not None:
-            raise InputError(f"{directory}: a model does not hold a language model: save the one that had none")
+        if self._transforms:
+            raise InputError(f"{directory}: a model does not hold a speaker: save the one that it was adapted from")
         storage.save(self, Path(directory), overwrite)
 
     @property
     def device(self) -> torch.device:
-        return self.words.transition_logits.device
+        return next(self.words.parameters()).device
+
+    @property
+    def constraint(self) -> Grammar | None:
+        """The sentences that can be learned from, or None for all: those of phones or letters under an `lm`."""
+        if self.lm is None:
+            return self.grammar
+        return Grammar.word_loop(self.words.vocabulary) if isinstance(self.words, WordModels) else None
 
     @property
     def threshold(self) -> float:
@@ -137,7 +151,7 @@ class Recognizer(nn.Module):
     def network(self, word_penalty: float = 0.0) -> Network:
         """The grammar, expanded over the synchronous word models."""
         words, grammar = self.words, self.grammar
-        return cached(words, grammar, word_penalty, lambda: Lexicon(words.graphs()).expand(grammar, word_penalty))
+        return cached(words, grammar, word_penalty, lambda: words.lexicon().expand(grammar, word_penalty))
 
     def pipeline(self, fusion: str | Fusion | None = None) -> Pipeline:
         """The parts that recognise with a fusion: the default one, one by its name, or one that the model lacks."""
@@ -145,8 +159,15 @@ class Recognizer(nn.Module):
         name = next((name for name, each in self.fusions.items() if each is chosen), type(chosen.rule).__name__)
         streams = {part: self.streams[part] for part in self.scorer.parts(chosen.streams)}
         threshold = self.threshold if self.rejecting is None or name in self.rejecting else 0.0
-        language, weight = (self.grammar, 1.0) if self._lm is None else (self._lm, self._lm_weight * chosen.scale)
-        return Pipeline(name, streams, self.scorer, chosen, self.words, language, weight, threshold)
+        lm_weight = (chosen.lm_weight if self.lm_weight is None else self.lm_weight) * chosen.scale
+        language, weight = (self.grammar, 1.0) if self.lm is None else (self.lm, lm_weight)
+        transforms = self._transforms or {}
+        return Pipeline(name, streams, self.scorer, chosen, self.words, language, weight, threshold, transforms)
+
+    def first_passes(self, fusion: str | Fusion | None = None) -> dict[str, Pipeline]:
+        """For each speaker-adaptive stream that a fusion reads, the pipeline of that stream alone."""
+        read = self.pipeline(fusion).fusion.streams
+        return {name: self.pipeline(name) for name in self.scorer.adapted if name in read}
 
     def transcribe(
         self,
@@ -169,7 +190,24 @@ class Recognizer(nn.Module):
             InputError: the file can't be read, has none of the fusion's streams, or is too short for any sentence.
         """
         recording = open_recording(clip, audio=audio, sample_rate=sample_rate, video=video, fps=fps)
-        return transcribe(self.pipeline(fusion), recording, checked_nbest(nbest))
+        pipeline, nbest = self.pipeline(fusion), checked_nbest(nbest)
+        if self._transforms is None and self.scorer.adapted:
+            pipeline = replace(pipeline, transforms=transforms_for(self.first_passes(fusion), [recording]))
+        return transcribe(pipeline, recording, nbest)
+
+    def adapted(self, clips: Iterable[str | PathLike[str] | Clip | Arrays]) -> "Recognizer":
+        """A recogniser that shares these weights, for the one speaker of `clips`. It needs no transcripts.
+
+        A model from speaker-adaptive training otherwise adapts to each recording that it transcribes, and never while
+        it listens or aligns. With no clips, or under 5 s of speech, the result treats all speakers alike.
+        """
+        if isinstance(clips, str | PathLike | Mapping):
+            raise InputError(f"expected a list of clips, got one {type(clips).__name__}")
+        other = copy.copy(self)
+        other._transforms = {}
+        passes = {name: other.pipeline(name) for name in self.scorer.adapted}
+        other._transforms = transforms_for(passes, list(map(open_recording, clips)))
+        return other
 
     def listen(
         self,
@@ -201,7 +239,7 @@ class Recognizer(nn.Module):
     def with_grammar(self, grammar: Grammar | str | PathLike[str]) -> "Recognizer":
         """A recogniser that shares these weights, for other sentences of its words: a `Grammar`, or a file of one."""
         other = copy.copy(self)
-        other.grammar, other._lm = checked_grammar(self.words, grammar), None
+        other.grammar, other.lm = checked_grammar(self.words, grammar), None
         return other
 
     def with_lm(self, lm: NGram | str | PathLike[str], weight: float | None = None) -> "Recognizer":
@@ -212,7 +250,17 @@ class Recognizer(nn.Module):
         if weight is not None and (isinstance(weight, str | bool) or not 0 <= weight < inf):
             raise InputError(f"the language model's weight must be a number of at least 0, got {weight!r}")
         other = copy.copy(self)
-        other._lm, other._lm_weight = checked_lm(self.words, lm), _LM_WEIGHT if weight is None else weight
+        other.lm, other.lm_weight = checked_lm(self.words, lm), weight
+        return other
+
+    def with_pronunciations(self, more: Pronunciations | Mapping[str, Any] | str | PathLike[str]) -> "Recognizer":
+        """A recogniser that shares these weights, with further words: a dictionary of them, or its file.
+
+        A grammar may then have them. Under an n-gram model that lacks one, it counts as `<unk>`.
+        """
+        other = copy.copy(self)
+        other._modules = dict(self._modules)
+        other.words = with_words(self.words, more)
         return other
 
 

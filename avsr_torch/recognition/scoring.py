@@ -10,7 +10,7 @@ from avsr_torch.features import FRAME_RATE
 from avsr_torch.features.checks import broken, check_module, shown, trial
 from avsr_torch.fusion import Concatenation
 from avsr_torch.hmm import Emissions
-from avsr_torch.recognition.observations import Observations
+from avsr_torch.recognition.observations import Observations, adapted
 
 
 def check_emissions(emissions: Emissions, dim: int, num_columns: int) -> None:
@@ -39,11 +39,22 @@ class Scores(NamedTuple):
 
 
 class Scorer(nn.Module):
-    """An emission model for each stream. `derived` maps the name of a further one to the streams that it joins."""
+    """An emission model for each stream.
 
-    def __init__(self, emissions: Mapping[str, nn.Module], derived: Mapping[str, Sequence[str]] | None = None) -> None:
+    Args:
+        derived: maps the name of a further one to the streams that it joins.
+        adapted: by stream, the one from speaker-adaptive training. It scores the clips whose speaker has a transform.
+    """
+
+    def __init__(
+        self,
+        emissions: Mapping[str, nn.Module],
+        derived: Mapping[str, Sequence[str]] | None = None,
+        adapted: Mapping[str, nn.Module] | None = None,
+    ) -> None:
         super().__init__()
         self.emissions = cast(dict[str, Any], nn.ModuleDict(emissions))
+        self.adapted = cast(dict[str, Any], nn.ModuleDict(adapted))
         self.derived = {name: tuple(parts) for name, parts in (derived or {}).items()}
 
     def parts(self, names: Iterable[str]) -> list[str]:
@@ -64,5 +75,16 @@ class Scorer(nn.Module):
         scores, valid = {}, {}
         for name in names:
             features, valid[name] = self.inputs(observations, name)
-            scores[name] = self.emissions[name](features, columns) if name in self.emissions else features
+            if name in self.adapted and adapted(name) in observations.features:
+                scores[name] = self._adapted_scores(observations, name, columns)
+            else:
+                scores[name] = self.emissions[name](features, columns) if name in self.emissions else features
         return Scores(scores, valid, observations.lengths)
+
+    def _adapted_scores(self, observations: Observations, name: str, columns: Tensor | None) -> Tensor:
+        features = observations.features[adapted(name)]
+        scores, others = self.adapted[name](features, columns), ~observations.valid[adapted(name)].any(1)
+        if others.any():
+            own = self.emissions[name](features[others], None if columns is None else columns[others])
+            scores = scores.index_put((others,), own)
+        return scores

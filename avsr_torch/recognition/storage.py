@@ -1,5 +1,6 @@
 """A saved model: a folder with `config.json` and `model.safetensors`."""
 
+import dataclasses
 import glob
 import hashlib
 import json
@@ -10,19 +11,23 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from avsr_torch.data.corpora.files import read_text
 from avsr_torch.errors import InputError
+from avsr_torch.language import NGram
+from avsr_torch.language.automaton import WordAutomaton
 from avsr_torch.recognition.components import build, describe
 from avsr_torch.recognition.migration import from_format_1
 
 FORMAT_VERSION = 2
 MAX_CONFIG_BYTES = 300_000_000
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_LM = "lm"  # a recogniser's n-gram model is no module, as it stays on the CPU and out of checkpoints
 
 
 def check_destination(directory: Path, overwrite: bool) -> None:
@@ -71,12 +76,17 @@ def _files(model: nn.Module, directory: Path) -> dict[str, bytes]:
     }
     if spoilt := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
         raise InputError(f"{directory}: can't save the model: {spoilt[0]} holds NaN")
-    description, weights = describe(model), safetensors.torch.save(tensors)
+    description = describe(model)
+    if (lm := getattr(model, _LM, None)) is not None:
+        fields = {field.name: getattr(lm.automaton, field.name) for field in dataclasses.fields(lm.automaton)}
+        tensors |= {f"{_LM}.{name}": torch.tensor(x) for name, x in fields.items() if isinstance(x, np.ndarray)}
+        description[_LM] = {"order": lm.order, "vocabulary": list(lm.vocabulary), "start": lm.automaton.start}
+    weights = safetensors.torch.save(tensors)
     digests = {"model": _digest(description), "weights": hashlib.sha256(weights).hexdigest()}
     config = {"format_version": FORMAT_VERSION, "sha256": digests, "model": description}
     text = f"{json.dumps(config, indent=1, allow_nan=False)}\n".encode()
     if len(text) > MAX_CONFIG_BYTES:
-        cause = f"its description, with the grammar, is over the limit of {MAX_CONFIG_BYTES:,} bytes"
+        cause = f"its description, with the grammar and the dictionary, is over the limit of {MAX_CONFIG_BYTES:,} bytes"
         raise InputError(f"{directory}: can't save the model: {cause}")
     return {_CONFIG: text, _WEIGHTS: weights}
 
@@ -110,7 +120,10 @@ def load(directory: Path, classes: Iterable[type[nn.Module]]) -> nn.Module:
         path = directory / _CONFIG
         if version == 1:
             from_format_1(config["model"], weights)
+        lm = config["model"].pop(_LM, None)
         model = build(config["model"], classes)
+        if lm is not None:
+            model.lm = _language_model(lm, weights)
         model.load_state_dict(weights)
     except InputError:
         raise
@@ -121,3 +134,12 @@ def load(directory: Path, classes: Iterable[type[nn.Module]]) -> nn.Module:
     except (ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"{path}: can't load the model: {error}") from None
     return model
+
+
+def _language_model(description: dict[str, Any], weights: dict[str, Tensor]) -> NGram:
+    """Takes its arrays out of `weights`. The search follows their indices unchecked, so they are checked here."""
+    arrays = {key.partition(".")[2]: weights.pop(key).numpy() for key in list(weights) if key.startswith(f"{_LM}.")}
+    automaton = WordAutomaton(tuple(description["vocabulary"]), description["start"], **arrays)
+    if not automaton.is_sound():
+        raise ValueError("its language model is damaged")
+    return NGram(automaton, description["order"])

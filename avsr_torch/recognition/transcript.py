@@ -20,6 +20,7 @@ class Transcript:
     ends: tuple[int, ...] = ()  # how many words have been said when each utterance ends; () for a single one
     utterance_tags: tuple[tuple[str, ...], ...] = ()  # the JSGF tags that each utterance passes
     alternatives: tuple[Alternative, ...] | None = None  # the n-best list, if one was asked for
+    phones: tuple[Word, ...] = ()  # in an alignment by a model of phones or letters, those of the words
 
     @classmethod
     def of_events(cls, events: Iterable[Event], duration: float, nbest: int | None = None) -> "Transcript":

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from avsr_torch.data.corpora import Utterance
 from avsr_torch.emissions import GaussianMixture, NeuralEmissions
+from avsr_torch.emissions.tied import own_states, untied
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ProductHMM, SingleStream
@@ -24,6 +25,7 @@ from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.data.module import SpeechDataModule
 from avsr_torch.training.gradient import Schedule, descend
 from avsr_torch.training.modules.base import recognise
+from avsr_torch.training.modules.em import gaussian_statistics
 from avsr_torch.training.recipe import Trained
 from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.running.runner import Runner
@@ -57,8 +59,10 @@ class Adaptation:
         model = self.model
         model.fusion(self.fusion)
         model.default_fusion, model.grammar = self.fusion or model.default_fusion, self.grammar or model.grammar
-        if unknown := sorted(set(model.grammar.vocabulary) - set(model.words.vocabulary)):
+        if unknown := model.words.missing(model.grammar.vocabulary):
             raise InputError(f"the model of init_from has no words {', '.join(unknown)}, and adapting adds none")
+        model.lm = None if self.grammar else model.lm
+        model.scorer.adapted.clear()  # the Gaussians themselves will suit this speaker
 
     @property
     def streams(self) -> Mapping[str, Stream]:
@@ -75,7 +79,7 @@ class Adaptation:
             def read(part: Sequence[Utterance]) -> tuple[list[Example], list[str]]:
                 copies = [Example(each, version) for each in part for version in self.versions]
                 found = corpus.extract(copies, "reading the clips", LONGEST_CLIP)
-                return selection.usable_clips(found, model.grammar, model.words)
+                return selection.usable_clips(found, model.constraint, model.words)
 
             (examples, skipped), (dev, dev_skipped) = map(read, data.utterances(model.words.vocabulary))
             dev = selection.unheard(dev, examples)
@@ -85,11 +89,13 @@ class Adaptation:
             # The first stream carries over to a new speaker best, so it aligns the clips for all.
             first = next(name for name in emissions if any(name in example.usable for example in examples))
             aligner = Aligner(model, {first: 1.0})
-            if gaussians := {name: each for name, each in emissions.items() if isinstance(each, GaussianMixture)}:
+            if gaussians := {
+                name: each for name, each in emissions.items() if isinstance(untied(each), GaussianMixture)
+            }:
                 self._transform(gaussians, aligner, corpus, examples, runner)
             for name, network in emissions.items():
-                if isinstance(network, NeuralEmissions):  # the first, once adapted, aligns better for the next
-                    self._fine_tune(name, network, corpus, aligner.align(examples, corpus, runner), dev, runner)
+                if isinstance(untied(network), NeuralEmissions):  # the first, once adapted, aligns better for the next
+                    self._fine_tune(name, untied(network), corpus, aligner.align(examples, corpus, runner), dev, runner)
             model.threshold, model.strict_threshold = 0.0, None  # they were calibrated for other speakers
             dev_wer = balance(model, corpus, dev, runner, CrossFitting(dev))
             return Trained(model.eval(), dev_wer, [*data.skipped, *skipped, *dev_skipped])
@@ -104,15 +110,15 @@ class Adaptation:
 
     def _transform(
         self,
-        gaussians: Mapping[str, GaussianMixture],
+        emissions: Mapping[str, nn.Module],
         aligner: Aligner,
         corpus: Corpus,
         examples: Sequence[Example],
         runner: Runner,
     ) -> None:
         model, frames = self.model, sum(example.length for example in examples)
+        gaussians = {name: untied(each) for name, each in emissions.items()}
         before = {name: (each.means.detach().clone(), each.covariances.detach()) for name, each in gaussians.items()}
-        speech = model.words.num_columns - model.words.silence_states
 
         def collect(batch: Batch) -> Statistics:
             occupancy, columns, _, log_likelihood = aligner(batch)
@@ -120,7 +126,7 @@ class Adaptation:
             return {
                 "log_likelihood": log_likelihood.sum(dtype=torch.float64),
                 "emissions": {
-                    name: gaussians[name].statistics(features, occupancy * valid[..., None], columns)
+                    name: gaussian_statistics(emissions[name], features, occupancy * valid[..., None], columns)
                     for name, (features, valid) in inputs.items()
                 },
             }
@@ -129,6 +135,7 @@ class Adaptation:
             for name, each in gaussians.items():
                 statistics = total["emissions"][name]
                 means, variances = (values.to(statistics["sums"]) for values in before[name])
+                speech = each.num_states - model.words.silence_states
                 means, variances = self._moved(means - each.origin, variances, statistics, speech)
                 each.assign(means + each.origin, variances)
             runner.log("adapting the Gaussians", {"log_likelihood": float(total["log_likelihood"]) / frames})
@@ -165,7 +172,8 @@ class Adaptation:
         def loss(batch: Batch) -> Tensor:
             terms = []
             inputs, valid = model.scorer.inputs(batch.observations, name)
-            for features, known, columns, each in zip(inputs, valid, batch.alignments, batch.examples, strict=True):
+            states = own_states(model.scorer.emissions[name], batch.alignments)
+            for features, known, columns, each in zip(inputs, valid, states, batch.examples, strict=True):
                 log_posteriors = network.log_posteriors(features[None, : each.length : network.stride])[0]
                 (frames,) = (known & (columns >= 0)).nonzero(as_tuple=True)
                 terms.append(-log_posteriors[frames // network.stride, columns[frames]])

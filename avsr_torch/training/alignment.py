@@ -10,6 +10,7 @@ from torch import Tensor
 from avsr_torch.fusion import WeightedProduct
 from avsr_torch.hmm import log_likelihood, viterbi
 from avsr_torch.language import Grammar, Lexicon, Network, WordArc
+from avsr_torch.language.subwords.graphs import SubwordGraphs
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.data.corpus import Corpus
@@ -41,25 +42,39 @@ class Aligner:
 
     def __init__(self, model: Recognizer, guide: Mapping[str, float], best_path: bool = False) -> None:
         self.model, self.rule, self.best_path = model, WeightedProduct(guide), best_path
-        self._lexicon: tuple[Tensor, Lexicon] | None = None
+        self._lexicon: tuple[Tensor, Lexicon | SubwordGraphs] | None = None
 
     def forget(self) -> None:
         """Call this when the transitions have changed."""
         self._lexicon = None
 
     def __call__(self, batch: Batch) -> Posteriors:
+        fused, scores, network, log_transitions = self._scored(batch)
+        total, occupancy, transitions = expected_counts(fused, scores, network, [log_transitions], self.best_path)
+        return Posteriors(occupancy, network.columns, transitions, total)
+
+    @torch.no_grad()
+    def best_paths(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """`[B, T]`: each frame's column, or -1 as in `likeliest`; and whether a word or a silence begins there."""
+        fused, scores, network, _ = self._scored(batch, differentiable=False)
+        best = viterbi(fused, network.graph, scores.lengths)
+        states = best.states.long().clamp(min=0)
+        columns = network.columns.gather(1, network.graph.columns.expand(len(states), -1).long().gather(1, states))
+        aligned = torch.stack(list(scores.valid.values())).any(0).any(1) & best.score.isfinite()
+        return columns.masked_fill((best.states < 0) | ~aligned[:, None], -1), best.labels >= 0
+
+    def _scored(self, batch: Batch, differentiable: bool = True) -> tuple[Tensor, Scores, Network, Tensor]:
         model = self.model
         with torch.enable_grad():
             if self._lexicon is None or self._lexicon[0].device != model.device:
                 log_transitions = model.words.log_transitions.detach().requires_grad_()
                 self._lexicon = log_transitions, model.words.lexicon(log_transitions)
             log_transitions, lexicon = self._lexicon
+        with torch.set_grad_enabled(differentiable):
             network = lexicon.expand_each([transcript_grammar(example.words) for example in batch.examples])
         with torch.no_grad():
             scores = model.scorer(batch.observations, self.rule.streams, network.columns)
-            fused = self.rule(scores.scores, scores.valid)
-        total, occupancy, transitions = expected_counts(fused, scores, network, [log_transitions], self.best_path)
-        return Posteriors(occupancy, network.columns, transitions, total)
+            return self.rule(scores.scores, scores.valid), scores, network, log_transitions
 
     def align(self, examples: Sequence[Example], corpus: Corpus, runner: Runner) -> list[Example]:
         """The examples with their `alignment`."""

@@ -27,7 +27,7 @@ def with_audio_weight(fusion: Fusion, weight: float) -> Fusion:
     audio = "audio" if "audio" in rule.weights else next(iter(rule.weights))
     weights = {name: float(weight if name == audio else 1 - weight) for name in rule.weights}
     copy = rule.reweighted(weights) if isinstance(rule, ProductHMM) else WeightedProduct(weights, rule.dims)
-    return Fusion(copy, fusion.scale, fusion.word_penalty)
+    return Fusion(copy, fusion.scale, fusion.word_penalty, lm_weight=fusion.lm_weight)
 
 
 def word_errors(model: Recognizer, batch: Batch, scores: Scores, fusions: Sequence[Fusion]) -> Tensor:

@@ -10,11 +10,14 @@ from torch import nn
 
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.errors import InputError, listing
+from avsr_torch.features.signal import FRAME_RATE
 from avsr_torch.features.stream import Stream
 from avsr_torch.fusion import ConcatenatedStream, FusionRule, SingleStream
-from avsr_torch.language import Grammar
+from avsr_torch.language import Grammar, NGram, Pronunciations, SubwordModels
+from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.fusion import Fusion
+from avsr_torch.recognition.grammars import check_trained, checked_lm
 from avsr_torch.recognition.scoring import Scorer
 from avsr_torch.training.data import selection
 from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
@@ -25,10 +28,16 @@ from avsr_torch.training.stages.context import Context, NamesFusions, Stage
 from avsr_torch.training.stages.cross_fitting import CrossFitting
 from avsr_torch.training.stages.gmm.settings import GmmSettings
 from avsr_torch.training.stages.gmm.stage import GUIDE, learn_held_out_clips, train_gmm
+from avsr_torch.training.stages.subwords.stage import train_subwords
+from avsr_torch.training.units import UNITS, first_subwords, report_gaps
 
 log = logging.getLogger(__name__)
 
 _DEFAULTS = ("adaptive", "msp", "robust_audio")
+_UNIT_STATES = 3
+_USUAL_COLUMNS = 2000  # of sub-word models, which sizes a GPU's batches
+_SUBWORD_LM_WEIGHT = 14.0  # chosen on LibriSpeech's dev set
+_DEV_FRAMES = 10 * 60 * FRAME_RATE  # that sub-word models are tuned on, since each setting takes a search
 
 
 @dataclass
@@ -51,6 +60,8 @@ class Recipe:
             first stream.
         grammar: None derives one from the transcripts.
         versions: the corruptions of each copy of a clip that is trained on.
+        units: "words", "letters", or "phones", which are those of `pronunciations`.
+        lm: takes the grammar's place. Without either, sentences of phones or letters get a trigram of the transcripts.
     """
 
     streams: Mapping[str, Stream]
@@ -61,8 +72,15 @@ class Recipe:
     grammar: Grammar | None = None
     seed: int = 0
     versions: Sequence[tuple[nn.Module, ...]] = ((),)
+    units: str = "words"
+    pronunciations: Pronunciations | None = None
+    lm: NGram | None = None
 
     def __post_init__(self) -> None:
+        if self.grammar and self.lm:
+            raise InputError("give either grammar or lm, not both")
+        if self.units not in UNITS or (self.units == "phones") != bool(self.pronunciations):
+            raise InputError(f"units must be words, letters, or phones with pronunciations, got {self.units!r}")
         names, added = [*self.streams, *self.rules], self._added_fusions()
         taken = {"concat", GUIDE, *(f"mmi_{name}" for name in self.streams), *added}
         for name in names:
@@ -77,41 +95,77 @@ class Recipe:
         parts = data.utterances(self.grammar.vocabulary if self.grammar else ())
         train, dev = ([Example(each, version) for each in part for version in self.versions] for part in parts)
         transcripts = [*train, *dev][:: len(self.versions)]
-        grammar = self.grammar or selection.default_grammar(transcripts)
+        whole, is_open = self.units == "words", self._is_open(transcripts)
+        grammar = self.grammar or selection.default_grammar(transcripts, is_open)
+        words = self.first_words(transcripts, grammar)
+        if isinstance(words, SubwordModels):
+            report_gaps(words, transcripts[: len(parts[0])])
+            check_trained(words, () if is_open else grammar.vocabulary, "the grammar")
+        constraint = None if is_open and not whole else grammar
         with runner.scratch() as scratch:
-            corpus = data.corpus({}, runner.accelerator, self.settings.most_columns(grammar.vocabulary), scratch)
-            train, dev, skipped = self._read(corpus, train, dev, grammar)
+            columns = self.settings.most_columns(grammar.vocabulary) if whole else _USUAL_COLUMNS
+            corpus = data.corpus({}, runner.accelerator, columns, scratch)
+            train, dev, skipped = self._read(corpus, train, dev, constraint, words)
             # A clip that failed in an earlier run may be readable now.
             runner.checkpoints.next([(each.frames, sorted(each.usable)) for each in [*train, *dev]])
-            model = self._untrained(self._present(train), selection.spoken_part(grammar, train))
+            streams = self._present(train)
+            if whole:
+                spoken = selection.spoken_part(grammar, train)
+                model = self._untrained(streams, self.settings.first_words(spoken.vocabulary), spoken)
+            else:
+                unspelled = set(words.missing(grammar.vocabulary))
+                arcs = tuple(arc for arc in grammar.arcs if arc.word not in unspelled)
+                model = self._untrained(streams, words, replace(grammar, arcs=arcs))
             train, dev, held_out = selection.with_dev(train, dev, self.seed)
-            lists_phrases = self.grammar is None and selection.repeats_phrases(transcripts)
+            if not whole:
+                tuned_on = selection.spread(dev, [each.length for each in dev], _DEV_FRAMES)
+                clips = {each.utterance for each in tuned_on}
+                train += [each for each in dev if held_out and each.utterance not in clips]
+                dev = tuned_on
+            if is_open:
+                model.lm = checked_lm(model.words, self.lm or NGram.estimate(each.words for each in train))
+            lists_phrases = self.grammar is None and not is_open and selection.repeats_phrases(transcripts)
+            known = selection.allowed(dev, model.constraint)
             context = Context(
                 model,
                 replace(corpus, streams=model.streams),
                 train,
-                [each for each in dev if model.grammar.accepts(each.words)],
+                known,
                 runner,
                 self.settings,
                 self.seed,
                 CrossFitting(dev),
                 dev_is_held_out=held_out,
-                out_of_vocabulary=[each for each in dev if not model.grammar.accepts(each.words)],
+                out_of_vocabulary=[each for each in dev if each not in known],
                 dev_grammar=Grammar.from_phrases(dict.fromkeys(e.words for e in train)) if lists_phrases else None,
             )
-            for stage in train_gmm, *self.stages:
+            for stage in train_gmm if whole else train_subwords, *self.stages:
                 context = stage(context) or replace(context, maximum_likelihood=())
                 wanted = [self.fusion, *_DEFAULTS, *model.fusions]
                 model.default_fusion = next(name for name in wanted if name is not None and name in model.fusions)
             learn_held_out_clips(context)
         if self.fusion not in (None, model.default_fusion):
             log.warning("No stage made the fusion %r, so the default is %r", self.fusion, model.default_fusion)
-        too_short = filter(None, (selection.fault(example, grammar, model.words) for example in train))
+        too_short = filter(None, (selection.fault(example, constraint, model.words) for example in train))
         return Trained(model.eval(), dict(context.dev_wer), [*data.skipped, *skipped, *too_short])
+
+    def first_words(self, examples: Sequence[Example], grammar: Grammar) -> AnyWordModels:
+        """The untrained models of those transcripts."""
+        if self.units == "words":
+            return self.settings.first_words(grammar.vocabulary)
+        states = self.settings.states or _UNIT_STATES
+        return first_subwords(examples, self.pronunciations, grammar, states, self.settings.silence_states)
+
+    def _is_open(self, examples: Sequence[Example]) -> bool:
+        """Whether the model gets an n-gram model in the place of a grammar."""
+        if self.lm or self.grammar or self.units == "words" or selection.repeats_phrases(examples):
+            return self.lm is not None
+        log.info("No grammar or lm was given: recognising with a trigram model of the transcripts")
+        return True
 
     def possible_fusions(self) -> list[str] | None:
         """The names of the fusions that the trained model may have, or None if a stage doesn't tell."""
-        first = self._untrained(self.streams, Grammar.word_loop(["any"])).fusions
+        first = self._untrained(self.streams, self.settings.first_words(["any"]), Grammar.word_loop(["any"])).fusions
         told = all(isinstance(stage, NamesFusions) for stage in self.stages)
         return [*first, *self._added_fusions()] if told else None
 
@@ -120,10 +174,14 @@ class Recipe:
         return [name for stage in stages for name in stage.fusions(list(self.streams))]
 
     def _read(
-        self, corpus: Corpus, train: Sequence[Example], dev: Sequence[Example], grammar: Grammar
+        self,
+        corpus: Corpus,
+        train: Sequence[Example],
+        dev: Sequence[Example],
+        grammar: Grammar | None,
+        words: AnyWordModels,
     ) -> tuple[list[Example], list[Example], list[str]]:
         """The usable training and dev clips, with their features in the cache, and why the others are not."""
-        words = self.settings.first_words(grammar.vocabulary)
         selection.usable_clips(train, grammar, words)  # mistakes in the text show before minutes of decoding
         for stream in self.streams.values():
             stream.source.prepare()
@@ -150,8 +208,7 @@ class Recipe:
             raise InputError(f"none of the streams {', '.join(self.streams)} is in half of the training clips")
         return streams
 
-    def _untrained(self, streams: Mapping[str, Stream], grammar: Grammar) -> Recognizer:
-        words = self.settings.first_words(grammar.vocabulary)
+    def _untrained(self, streams: Mapping[str, Stream], words: AnyWordModels, grammar: Grammar) -> Recognizer:
         dims = {name: stream.dim for name, stream in streams.items()}
         fusions = {name: Fusion(SingleStream(name)) for name in streams}
         derived = {}
@@ -162,6 +219,8 @@ class Recipe:
             # These rules divide each score by its stream's dimension. The scale gives that back.
             rules = {name: cast(FusionRule, make(dims=dims)) for name, make in self.rules.items()}
             fusions |= {name: Fusion(rule, mean(dims.values())) for name, rule in rules.items()}
+        for fusion in fusions.values() if isinstance(words, SubwordModels) else ():
+            fusion.lm_weight = _SUBWORD_LM_WEIGHT
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
         return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))

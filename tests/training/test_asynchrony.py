@@ -59,7 +59,7 @@ def test_the_audio_weight_is_set_on_a_copy(model, name):
     copy = with_audio_weight(fusion, 0.25)
     assert (copy.rule.weights, fusion.rule.weights) == ({"audio": 0.25, "video": 0.75}, {"audio": 0.7, "video": 0.3})
     assert (copy.scale, copy.word_penalty) == (fusion.scale, fusion.word_penalty)
-    arcs = [[graph.num_arcs for graph in each.models(model.words).graphs().values()] for each in (copy, fusion)]
+    arcs = [[graph.num_arcs for graph in each.graphs(model.words).values()] for each in (copy, fusion)]
     assert arcs[0] == arcs[1]
     with pytest.raises(InputError, match="from 0 to 1"):
         with_audio_weight(fusion, 1.5)

@@ -10,7 +10,6 @@ from torch import nn
 from avsr_torch.data.cache import FeatureCache
 from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError, listing
-from avsr_torch.language import Grammar
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.recognition.pipeline import Reading
@@ -19,6 +18,7 @@ from avsr_torch.training.data.batches import frames_that_fit
 from avsr_torch.training.data.corpus import Corpus
 from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.speakers import adapted
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Reader = Callable[[Scores], Sequence[Any]]
 
 
 class BatchRecognizer:
-    """Reads and scores the streams that `fusions` need, and no others."""
+    """Reads and scores the streams that `fusions` need, and no others. `adapt` is as in `conf/job.yaml`."""
 
     def __init__(
         self,
@@ -38,8 +38,9 @@ class BatchRecognizer:
         workers: int | None = None,
         seed: int = 0,
         batch_frames: int | None = None,
+        adapt: str = "speaker",
     ) -> None:
-        self.model, self.runner = model, runner
+        self.model, self.runner, self._adapt = model, runner, adapt
         self._scored = list(dict.fromkeys(name for fusion in fusions for name in model.fusion(fusion).streams))
         needed = model.scorer.parts(self._scored)
         self.streams = {name: stream for name, stream in model.streams.items() if name in needed}
@@ -58,10 +59,11 @@ class BatchRecognizer:
         examples = self.corpus.extract(wanted, title)
         if errors := list(dict.fromkeys(f"{each.error} ({each.utterance.origin})" for each in examples if each.error)):
             raise InputError(listing(f"{len(errors)} of {len(utterances)} clips can't be read", errors))
-        first, grammar = examples[:: len(versions)], allowed_grammar(self.model)
+        first, grammar = examples[:: len(versions)], self.model.constraint
         if warnings := [warning for example in first for warning in example.warnings]:
             log.warning(listing("Recognised as far as they go", warnings))
-        if refused := [f"{each.utterance.clip.path}: {why}" for each in first if (why := grammar.refusal(each.words))]:
+        whys = ((each.utterance.clip.path, grammar.refusal(each.words)) for each in first) if grammar else ()
+        if refused := [f"{path}: {why}" for path, why in whys if why]:
             log.warning(listing("The model's grammar can't hold these transcripts, so they count as errors", refused))
         return [examples[index :: len(versions)] for index in range(len(versions))]
 
@@ -75,6 +77,8 @@ class BatchRecognizer:
     ) -> dict[Any, list[Any]]:
         """Each example's `Reading` under each of `fusions`, and what other `readers` make of the same scores."""
         model = self.model
+        if self._adapt != "none":
+            examples = adapted(model, self.corpus, self.runner, examples, by_speaker=self._adapt == "speaker")
         every: dict[Any, Reader] = {key: partial(self._read, fusion, nbest) for key, fusion in fusions.items()}
         every |= readers or {}
 
@@ -89,9 +93,3 @@ class BatchRecognizer:
 
     def _read(self, fusion: Fusion, nbest: int | None, scores: Scores) -> list[Reading]:
         return self.model.pipeline(fusion).read(scores, nbest)
-
-
-def allowed_grammar(model: Recognizer) -> Grammar:
-    """The sentences that the model can recognise. With a language model, those are all that its words make."""
-    language = model.pipeline().language
-    return language if isinstance(language, Grammar) else Grammar.word_loop(model.words.vocabulary)

@@ -45,6 +45,7 @@ class Evaluator:
         oracles: fusions that are also tested with the best of `weights` for audio, found on the dev clips under the
             same condition. A real system is not told the condition.
         nbest: how long the n-best lists are whose best entries are kept too, or None.
+        adapt: to each "speaker", to each "file" or "none", with a model from speaker-adaptive training.
     """
 
     conditions: Sequence[Condition]
@@ -56,8 +57,11 @@ class Evaluator:
     seed: int = 0
     batch_frames: int | None = None
     nbest: int | None = None
+    adapt: str = "speaker"
 
     def __post_init__(self) -> None:
+        if self.adapt not in ("speaker", "file", "none"):
+            raise InputError(f"adapt must be speaker, file or none, got {self.adapt!r}")
         if self.oracles and not (self.weights and all(type(w) in (int, float) and 0 <= w <= 1 for w in self.weights)):
             raise InputError(f"oracle.weights must list numbers from 0 to 1, got {self.weights}")
 
@@ -66,7 +70,7 @@ class Evaluator:
         fusions = {name: model.fusion(name) for name in self.methods or model.fusions}
         oracles = self._oracles(model, fold)
         task = [digest, list(fusions), list(oracles), self.weights, self.seed, fold.test, fold.dev if oracles else []]
-        common, folder = digest and fingerprint(task), runner.directory / "trials"
+        common, folder = digest and fingerprint(task, self.adapt), runner.directory / "trials"
         paths = {each: folder / f"{fingerprint(common, each.corruptions)[:32]}.json" for each in self.conditions}
         stored = ranks.first(lambda: [_load(path, each) if digest else None for each, path in paths.items()])
         found = {each: kept for each, kept in zip(paths, stored, strict=True) if kept}
@@ -74,7 +78,7 @@ class Evaluator:
             log.info("%s: %d of %d conditions were finished before", fold.name, len(found), len(paths))
         if pending := [each for each in self.conditions if each not in found]:
             recognizer = BatchRecognizer(
-                model, [*fusions, *oracles], runner, self.cache, self.workers, self.seed, self.batch_frames
+                model, [*fusions, *oracles], runner, self.cache, self.workers, self.seed, self.batch_frames, self.adapt
             )
             versions = [each.corruptions for each in pending]
             tests = recognizer.read(fold.test, versions, "reading the test clips")

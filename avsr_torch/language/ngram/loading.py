@@ -1,11 +1,13 @@
-"""From an ARPA file to an automaton over lower-case words."""
+"""From an ARPA file, or from sentences, to an automaton over lower-case words."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from avsr_torch.language.automaton import WordAutomaton
 from avsr_torch.language.ngram.arpa import Section, read_arpa
+from avsr_torch.language.ngram.estimation import estimate
 from avsr_torch.language.ngram.merging import merge_words
 from avsr_torch.language.ngram.trie import Trie
 from avsr_torch.language.text import fold_word
@@ -15,7 +17,15 @@ _BEGIN, _END = "<s>", "</s>"
 
 def load(path: Path, unknown: str) -> tuple[WordAutomaton, int]:
     """The automaton, whose vocabulary has the word `unknown`, and the order."""
-    spellings, sections = read_arpa(path)
+    return _compiled(path, *read_arpa(path), unknown)
+
+
+def of_sentences(sentences: Iterable[Sequence[str]], order: int, unknown: str) -> tuple[WordAutomaton, int]:
+    """The same for a model that is estimated from `sentences`."""
+    return _compiled(Path("the sentences"), *estimate(sentences, order, _BEGIN, _END), unknown)
+
+
+def _compiled(path: Path, spellings: list[str], sections: list[Section], unknown: str) -> tuple[WordAutomaton, int]:
     words, sections[0] = _complete(list(map(fold_word, spellings)), sections[0], unknown)
     numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
     trie = Trie.from_sections(path, sections)

@@ -1,17 +1,17 @@
 """The n-gram language model that users hold."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
 from avsr_torch.language.automaton import WordAutomaton
-from avsr_torch.language.text import fold_word
+from avsr_torch.language.text import fold_word, split_words
 
 
 class NGram:
-    """A back-off n-gram language model over lower-case words. Get one with `NGram.read`.
+    """A back-off n-gram language model over lower-case words. Get one with `NGram.read` or `NGram.estimate`.
 
     Attributes:
         order: The length of the longest n-grams.
@@ -36,6 +36,19 @@ class NGram:
         from avsr_torch.language.ngram.loading import load  # Numba is imported on first use
 
         return cls(*load(Path(path), cls.UNKNOWN))
+
+    @classmethod
+    def estimate(cls, sentences: Iterable[str | Sequence[str]], order: int = 3) -> "NGram":
+        """A Kneser-Ney model of a small text, such as a corpus's transcripts. A sentence is a string, or its words."""
+        from avsr_torch.language.ngram.loading import of_sentences
+
+        listed = [split_words(each) if isinstance(each, str) else list(map(fold_word, each)) for each in sentences]
+        if order < 2 or not any(listed):
+            raise ValueError(f"expected some words, and an order of 2 or more, got {order}")
+        return cls(*of_sentences(listed, order, cls.UNKNOWN))
+
+    def __deepcopy__(self, _: object) -> "NGram":
+        return self  # it never changes
 
     @property
     def vocabulary(self) -> tuple[str, ...]:

@@ -94,6 +94,8 @@ class Corpus:
         """One batch, with the finished `features` of those streams, and the sources' own `signals` of those."""
         clips = [{name: self._features(example, name) for name in features} for example in examples]
         observations = Observations.collate(clips, [example.length for example in examples])
+        for name in list(observations.features):
+            observations = observations.with_transforms(name, [each.transforms.get(name) for each in examples])
         return Batch(
             examples, observations, {name: [self._signal(each, name) for each in examples] for name in signals}
         )

@@ -24,6 +24,11 @@ class Example:
     error: str | None = None
     # [T] int32: each frame's score column, or -1 throughout where the clip could not be aligned
     alignment: Tensor = field(default=torch.zeros(0, dtype=torch.int32), compare=False, repr=False)
+    # The same as a `Tying`'s codes, while sub-word models are trained
+    codes: Tensor = field(default=torch.zeros(0, dtype=torch.int32), compare=False, repr=False)
+    transforms: Mapping[str, Tensor] = field(
+        default_factory=dict, compare=False, repr=False
+    )  # its speaker's, by stream
 
     @property
     def words(self) -> tuple[str, ...]:

@@ -85,12 +85,17 @@ class SpeechDataModule(pl.LightningDataModule):
         parts = []
         for clips in self.utterances(model.words.vocabulary):
             examples = self._corpus.extract([Example(each) for each in clips], "reading the clips", LONGEST_CLIP)
-            usable, faults = selection.usable_clips(examples, model.grammar, model.words)
+            usable, faults = selection.usable_clips(examples, model.constraint, model.words)
             parts.append(usable)
             self.skipped += faults
         if self.skipped:
             log.warning(listing(f"Going on without {len(self.skipped)} of the clips", self.skipped))
         self._train, self._dev, _ = selection.with_dev(parts[0], parts[1], self.seed)
+
+    @property
+    def transcripts(self) -> list[tuple[str, ...]]:
+        """Of the training clips, once `setup` has run."""
+        return [each.words for each in self._train]
 
     def train_dataloader(self) -> DataLoader[Shard]:
         corpus, examples = self._corpus, self._train

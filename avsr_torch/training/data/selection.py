@@ -2,34 +2,40 @@
 
 import hashlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
+from typing import TypeVar
 
 from avsr_torch.data.cache import content_digest
 from avsr_torch.data.corpora import Utterance, check_share
 from avsr_torch.data.corpora.overlaps import overlaps
 from avsr_torch.errors import listing
 from avsr_torch.features.signal import FRAME_RATE
-from avsr_torch.language import Grammar, WordModels
+from avsr_torch.language import Grammar
+from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.training.data.examples import Example
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _HELD_OUT, _MOST_HELD_OUT = 0.1, 200
 _EDGE = 0.1  # of a clip, at each end, which it may share with a neighbour: cuts are often padded or rounded
 _LONG = 4  # times the median length
 
 
-def default_grammar(examples: Sequence[Example]) -> Grammar:
+def default_grammar(examples: Sequence[Example], has_lm: bool = False) -> Grammar:
     """The list of transcripts where they are a small repeated set, and else a loop over their words."""
     phrases = dict.fromkeys(example.words for example in examples)
-    if repeats_phrases(examples):
+    if repeats_phrases(examples) and not has_lm:
         log.info("No grammar was given: recognising one of the %d distinct transcripts", len(phrases))
         return Grammar.from_phrases(phrases)
     words = {word for phrase in phrases for word in phrase}
-    log.info("No grammar was given: recognising any sequence of the transcripts' %d words", len(words))
+    if not has_lm:
+        log.info("No grammar was given: recognising any sequence of the transcripts' %d words", len(words))
     return Grammar.word_loop(words)
 
 
@@ -47,10 +53,10 @@ def spoken_part(grammar: Grammar, examples: Sequence[Example]) -> Grammar:
     return replace(grammar, arcs=tuple(arc for arc in grammar.arcs if arc.word in spoken))
 
 
-def fault(example: Example, grammar: Grammar, words: WordModels) -> str | None:
+def fault(example: Example, grammar: Grammar | None, words: AnyWordModels) -> str | None:
     """Why training can't use a clip, or None. Before the clip is read, only its transcript is judged."""
     path = example.utterance.clip.path
-    if refusal := grammar.refusal(example.words):
+    if grammar and (refusal := grammar.refusal(example.words)):
         return f"{path}: the grammar can't hold {example.utterance.text!r}: {refusal}"
     if example.error or not example.frames:
         return example.error
@@ -64,14 +70,18 @@ def fault(example: Example, grammar: Grammar, words: WordModels) -> str | None:
     return None
 
 
-def sort_out(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+def sort_out(
+    examples: Sequence[Example], grammar: Grammar | None, words: AnyWordModels
+) -> tuple[list[Example], list[str]]:
     """The usable clips, and a message for each of the others."""
     faults = [fault(example, grammar, words) for example in examples]
     skipped = [each.utterance.cite(why) for each, why in zip(examples, faults, strict=True) if why]
     return [example for example, why in zip(examples, faults, strict=True) if not why], skipped
 
 
-def usable_clips(examples: Sequence[Example], grammar: Grammar, words: WordModels) -> tuple[list[Example], list[str]]:
+def usable_clips(
+    examples: Sequence[Example], grammar: Grammar | None, words: AnyWordModels
+) -> tuple[list[Example], list[str]]:
     """Like `sort_out`, but many bad clips point to a mistake, and stop training."""
     usable, skipped = sort_out(examples, grammar, words)
     check_share(skipped, len(examples))
@@ -86,6 +96,17 @@ def short_clips(examples: Sequence[Example]) -> list[Example]:
     longest = _LONG * median(each.length for each in examples)
     known = {word for each in examples if each.length <= longest for word in each.words}
     return [each for each in examples if each.length <= longest or not known.issuperset(each.words)]
+
+
+def allowed(examples: Sequence[Example], grammar: Grammar | None) -> list[Example]:
+    """Those whose text the grammar, if there is one, can hold."""
+    return [each for each in examples if grammar is None or grammar.accepts(each.words)]
+
+
+def spread(items: Sequence[T], lengths: Sequence[int], frames: int) -> list[T]:
+    """Evenly spaced items, at least one, whose `lengths` add up to about so many `frames`, or else all."""
+    count = min(math.ceil(len(items) * frames / max(sum(lengths), 1)), len(items))
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:

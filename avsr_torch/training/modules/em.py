@@ -1,13 +1,13 @@
 """Embedded re-estimation of Gaussian mixtures from transcripts alone."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from avsr_torch.emissions import GaussianMixture
+from avsr_torch.emissions.tied import own_states, untied
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import WeightedProduct
 from avsr_torch.recognition import Recognizer
@@ -17,6 +17,11 @@ from avsr_torch.training.data.examples import Batch
 from avsr_torch.training.modules.base import recognise
 from avsr_torch.training.modules.statistics import StatisticsModule
 from avsr_torch.training.running.passes import Statistics
+
+
+def gaussian_statistics(emissions: nn.Module, features: Tensor, occupancy: Tensor, columns: Tensor) -> Statistics:
+    """`GaussianMixture.statistics`, also of one that is tied."""
+    return untied(emissions).statistics(features, occupancy, own_states(emissions, columns))
 
 
 class EMModule(StatisticsModule):
@@ -47,7 +52,7 @@ class EMModule(StatisticsModule):
         prior_count: float = 100.0,
     ) -> None:
         scorer = recognizer.scorer
-        mixtures = [name for name, each in scorer.emissions.items() if isinstance(each, GaussianMixture)]
+        mixtures = [name for name, each in scorer.emissions.items() if isinstance(untied(each), GaussianMixture)]
         names = [name for name in mixtures if name in recognizer.streams] if emissions is None else list(emissions)
         if not names or not set(names) <= set(mixtures):
             raise InputError(f"EM trains Gaussian mixtures, of which this model has {mixtures}; got {names}")
@@ -75,12 +80,13 @@ class EMModule(StatisticsModule):
         emissions = {}
         for name in self.emissions:
             features, valid = scorer.inputs(batch.observations, name)
-            emissions[name] = scorer.emissions[name].statistics(features, occupancy * valid[..., None], columns)
+            emissions[name] = gaussian_statistics(
+                scorer.emissions[name], features, occupancy * valid[..., None], columns
+            )
         return {
             "emissions": emissions,
             "transitions": transitions.double(),
             "log_likelihood": log_likelihood.sum(dtype=torch.float64),
-            "spoken": Counter(word for words in batch.transcripts for word in words),
             "frames": sum(example.length for example in batch.examples),
         }
 
@@ -88,21 +94,11 @@ class EMModule(StatisticsModule):
         """The M-step."""
         model = self.recognizer
         for name in self.emissions:
-            model.scorer.emissions[name].update(total["emissions"][name], self.variance_floor, self.prior_count)
+            untied(model.scorer.emissions[name]).update(total["emissions"][name], self.variance_floor, self.prior_count)
         # While other streams only follow an alignment, it has to stay as it is.
         if set(self.aligner.rule.streams) <= set(self.emissions):
-            self._update_transitions(total["transitions"], total["spoken"])
+            model.words.update(total["transitions"])
         per_frame = float(total["log_likelihood"]) / total["frames"]
         self.log("train_loss", -per_frame, on_step=False, on_epoch=True, prog_bar=True, sync_dist=True, batch_size=1)
         if self.on_epoch:
             self.on_epoch({"log_likelihood": per_frame})
-
-    @torch.no_grad()
-    def _update_transitions(self, counts: Tensor, spoken: Mapping[str, int]) -> None:
-        """A word that no clip has keeps its transitions, as it keeps its Gaussians."""
-        words = self.recognizer.words
-        before = words.transition_logits.clone().split(words.sizes)
-        words.update(counts)
-        for word, old, new in zip(words.vocabulary, before, words.transition_logits.split(words.sizes), strict=False):
-            if word not in spoken:
-                new.copy_(old)

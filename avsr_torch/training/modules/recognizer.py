@@ -2,15 +2,16 @@
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from avsr_torch.errors import InputError
-from avsr_torch.language import Lexicon
+from avsr_torch.language import SubwordModels
 from avsr_torch.recognition import Recognizer
 from avsr_torch.training.data.examples import Batch
 from avsr_torch.training.modules.base import recognise
 from avsr_torch.training.modules.gradient import GradientModule
-from avsr_torch.training.sequence import SentenceLoss
+from avsr_torch.training.sequence import sentence_loss
 
 
 class RecognizerModule(GradientModule):
@@ -45,8 +46,12 @@ class RecognizerModule(GradientModule):
 
     def on_fit_start(self) -> None:
         model = self.recognizer
-        graphs = model.fusion(self.fusion).models(model.words).graphs()
-        self._sentences = SentenceLoss(Lexicon(graphs), model.grammar, self.scale)
+        transcripts = getattr(getattr(self.trainer, "datamodule", None), "transcripts", ())
+        if isinstance(model.words, SubwordModels) and not transcripts:
+            raise InputError("sequence training of phones or letters needs a SpeechDataModule, for its transcripts")
+        with torch.no_grad():
+            graphs = model.fusion(self.fusion).graphs(model.words)
+        self._sentences = sentence_loss(graphs, model.grammar, transcripts, self.scale)
 
     def loss(self, batch: Batch) -> Tensor:
         """The mean of -log p(transcript | clip)."""

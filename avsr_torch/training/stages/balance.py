@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import groupby, product
+from operator import itemgetter
 
 import torch
 from torch import Tensor, nn
@@ -16,12 +17,15 @@ from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.modules.base import count_errors
 from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.running.runner import Runner
+from avsr_torch.training.speakers import adapted
 from avsr_torch.training.stages.context import Context
 from avsr_torch.training.stages.cross_fitting import CrossFitting
 
 # Of settings that tie, the first wins, and those that a fusion has already come first.
 _SCALES = (1.0, 0.5, 2.0, 0.25)
 _PENALTIES = (0.0, 10.0, 30.0, 100.0)
+# An n-gram model keeps its weight meanwhile. Its searches are slower, and its best settings lie closer together.
+_LM_SCALES, _LM_PENALTIES = (1.0, 0.8, 1.25), (0.0, 15.0)
 
 
 @dataclass
@@ -32,7 +36,7 @@ class BalanceStage:
         return ()
 
     def __call__(self, context: Context) -> Context:
-        model = context.model.with_grammar(context.dev_grammar or context.model.grammar)
+        model = context.model.with_grammar(context.dev_grammar) if context.dev_grammar else context.model
         examples = [*context.dev, *context.out_of_vocabulary]
         return replace(context, dev_wer=balance(model, context.corpus, examples, context.runner, context.cross_fitting))
 
@@ -43,6 +47,7 @@ def balance(
     """Give each fusion the scale and word penalty with the fewest errors, and return cross-fitted word error rates."""
     if not examples:
         return {}
+    examples = adapted(model, corpus, runner, examples)
 
     def errors_on(half: Set[Utterance], stand_ins: Mapping[str, Fusion]) -> Statistics:
         fusions = dict(model.fusions.items()) | dict(stand_ins)
@@ -54,29 +59,32 @@ def balance(
 
         batches = corpus.decoding_batches([each for each in examples if each.utterance in half], model.streams)
         modules = nn.ModuleList([model, *stand_ins.values()])
-        none = {name: torch.zeros(len(_SCALES) * len(_penalties(each))) for name, each in fusions.items()}
+        none = {name: torch.zeros(len(_candidates(model, each))) for name, each in fusions.items()}
         return runner.total("tuning on half of the dev clips", modules, batches, collect) or none
 
     first, second = map(errors_on, cross_fitting.halves, cross_fitting.stand_ins)
     words, rates = sum(len(example.words) for example in examples), {}
     for name, fusion in model.fusions.items():
-        scale, penalty = list(product(_SCALES, _penalties(fusion)))[(first[name] + second[name]).argmin()]
+        scale, penalty = _candidates(model, fusion)[(first[name] + second[name]).argmin()]
         fusion.scale, fusion.word_penalty = fusion.scale * scale, penalty * scale
+        fusion.lm_weight /= 1 if model.lm is None else scale
         rates[name] = int(first[name][second[name].argmin()] + second[name][first[name].argmin()]) / words
     return rates
 
 
-def _penalties(fusion: Fusion) -> list[float]:
-    return list(dict.fromkeys([fusion.word_penalty, *_PENALTIES]))
+def _candidates(model: Recognizer, fusion: Fusion) -> list[tuple[float, float]]:
+    """Scales and penalties."""
+    scales, penalties = (_SCALES, _PENALTIES) if model.lm is None else (_LM_SCALES, _LM_PENALTIES)
+    return list(product(scales, dict.fromkeys([fusion.word_penalty, *penalties])))
 
 
 def _errors(model: Recognizer, fusion: Fusion, scores: Scores, batch: Batch) -> Tensor:
     """On the whole batch, with each penalty at each scale. The streams are fused only once."""
     pipeline, errors = replace(model.pipeline(fusion), threshold=0.0), []
     fused, lengths = pipeline.fused(scores), scores.lengths.tolist()
-    for scale in _SCALES:
+    for scale, candidates in groupby(_candidates(model, fusion), itemgetter(0)):
         scaled = fused * scale
-        for penalty in _penalties(fusion):
+        for _, penalty in candidates:
             found = pipeline.decoder_with(penalty * scale).decode(scaled, lengths)
             texts = (pipeline.reading(each or ()).text for each in found)
             errors.append(sum(map(count_errors, batch.transcripts, texts)))

@@ -10,8 +10,11 @@ from torch import Tensor, nn
 
 from avsr_torch.data.corpora import Utterance
 from avsr_torch.emissions import GaussianMixture
+from avsr_torch.emissions.aligned import aligned_statistics
+from avsr_torch.emissions.tied import own_states, tied, ties_of, untied
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream
+from avsr_torch.language import WordModels
 from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.recognition.robust import BACKGROUNDS, RobustMixture
 from avsr_torch.training.data.batches import Batches
@@ -31,7 +34,7 @@ _BACKGROUND_FLOOR, _BACKGROUND_STEP = 1e-3, 4
 class NoiseStage:
     """Each state gets Gaussians for the clips as they are, and others for damaged copies, under the clips' alignment.
 
-    See `conf/stages/noise.yaml`.
+    A speaker-adaptive stream gets none, since adaptation serves it instead. See `conf/stages/noise.yaml`.
     """
 
     copies: int
@@ -54,22 +57,25 @@ class NoiseStage:
     def __call__(self, context: Context) -> Context:
         model = context.model
         for name in context.scored_streams:
-            clean = model.scorer.emissions[name]
-            if model.streams[name].source.medium == "audio" and isinstance(clean, GaussianMixture):
+            clean = untied(model.scorer.emissions[name])
+            is_sound = model.streams[name].source.medium == "audio"
+            if is_sound and isinstance(clean, GaussianMixture) and name not in model.scorer.adapted:
                 context = self._add(context, name, clean.mixtures)
         return context
 
     def _add(self, context: Context, name: str, clean_mixtures: int) -> Context:
         model, (robust,) = context.model, self.fusions([name])
-        held = context.dev if context.dev_is_held_out else []
+        held = context.dev if context.dev_is_held_out and isinstance(model.words, WordModels) else []
         examples = [example for example in [*context.train, *held] if name in example.usable]
         said = {example.utterance: len(example.words) for example in examples}
-        scarce = sum(said.values()) <= _SCARCE * len(model.words.vocabulary)
+        scarce = isinstance(model.words, WordModels) and sum(said.values()) <= _SCARCE * len(model.words.vocabulary)
         copies = self._copies(context, examples, scarce)
         unheard = [{example.utterance for example in held}, *([set()] if held else [])]
         mixtures = clean_mixtures, min(self.mixtures, _SCARCE_MIXTURES) if scarce else self.mixtures
         learners = _train(context, name, copies, unheard, mixtures, self.prior_count)
-        first, *others = (learner.joined(self.share, background=scarce) for learner in learners)
+        first, *others = (
+            tied(each.joined(self.share, scarce), ties_of(model.scorer.emissions[name])) for each in learners
+        )
         model.add_emissions(robust, first, name)
         model.add_fusion(robust, Fusion(SingleStream(robust)))
         final = {robust: others[0]} if held else {}
@@ -112,9 +118,9 @@ class _Learner(nn.Module):
         features, states, damaged = frames.features[heard], frames.states[heard], frames.damaged[heard]
         pauses = features[states >= self.states - self.silence][::_BACKGROUND_STEP]
         return {
-            "clean": _moments(self.clean, features[~damaged], states[~damaged]),
-            "noisy": _moments(self.noisy, features[damaged], states[damaged]),
-            "background": _moments(self.background, pauses, states.new_zeros(len(pauses))),
+            "clean": aligned_statistics(self.clean, features[~damaged], states[~damaged]),
+            "noisy": aligned_statistics(self.noisy, features[damaged], states[damaged]),
+            "background": aligned_statistics(self.background, pauses, states.new_zeros(len(pauses))),
         }
 
     def update(self, total: Statistics, variance_floor: float, prior_count: float) -> None:
@@ -148,8 +154,8 @@ def _train(
     prior_count: float,
 ) -> list[_Learner]:
     """A learner for each set of `unheard` clips. They share each pass over the copies."""
-    words, runner = context.model.words, context.runner
-    learners = [_Learner(words.num_columns, context.model.streams[name].dim, words.silence_states) for _ in unheard]
+    clean, runner = untied(context.model.scorer.emissions[name]), context.runner
+    learners = [_Learner(clean.num_states, clean.dim, context.model.words.silence_states) for _ in unheard]
     batches, modules = _frames(context, name, copies, unheard), nn.ModuleList(learners)
 
     def collect(frames: _Frames) -> Statistics:
@@ -188,11 +194,7 @@ def _frames(
         rows, times = (valid & (labels >= 0)).nonzero().T
         damaged = torch.tensor([copies[number].kind != "original" for number in chosen])
         heard = torch.tensor([[example.utterance not in each for each in unheard] for example in batch.examples])
-        return _Frames(features[rows, times], labels[rows, times], damaged[rows], heard[rows])
+        states = own_states(context.model.scorer.emissions[name], labels[rows, times])
+        return _Frames(features[rows, times], states, damaged[rows], heard[rows])
 
     return Batches(batches.groups, load)
-
-
-def _moments(gaussians: GaussianMixture, features: Tensor, states: Tensor) -> Statistics:
-    """The statistics of frames `[N, D]` that are known to be in `states` [N]."""
-    return gaussians.statistics(features[:, None], features.new_ones(len(features), 1, 1), states[:, None])

@@ -13,10 +13,11 @@ from avsr_torch.errors import InputError
 from avsr_torch.fusion import SingleStream
 from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
-from avsr_torch.training.data.examples import Batch
+from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.data.selection import allowed
 from avsr_torch.training.gradient import Schedule, descend
 from avsr_torch.training.modules.base import recognise
-from avsr_torch.training.sequence import SentenceLoss
+from avsr_torch.training.sequence import SentenceLoss, UnitLoss, sentence_loss
 from avsr_torch.training.stages.context import Context
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,9 @@ class SequenceStage:
         fusion = Fusion(SingleStream(name))
         model.add_emissions(name, deepcopy(model.scorer.emissions[stream]), stream)
         model.add_fusion(stream, fusion)
-        examples = [each for each in context.train if stream in each.usable and model.grammar.accepts(each.words)]
+        examples = [each for each in allowed(context.train, model.constraint) if stream in each.usable]
         size, load = batch_size_on(runner.accelerator, self.batch_size), partial(corpus.load, features=[stream])
-        sentences = fixed_sentence_loss(context, self.scale)
+        sentences = fixed_sentence_loss(context, context.train, self.scale)
 
         def loss(batch: Batch) -> Tensor:
             features, valid = model.scorer.inputs(batch.observations, name)
@@ -85,8 +86,10 @@ class SequenceStage:
         return name
 
 
-def fixed_sentence_loss(context: Context, scale: float) -> SentenceLoss:
-    """The loss on the accelerator, with the model's transitions as they are now."""
-    words = context.model.words
-    lexicon = words.lexicon(words.log_transitions.detach().to(context.runner.accelerator))
-    return SentenceLoss(lexicon, context.model.grammar, scale)
+def fixed_sentence_loss(
+    context: Context, examples: Sequence[Example], scale: float, temper: float = 1.0
+) -> SentenceLoss | UnitLoss:
+    """The loss for `examples` on the accelerator, with the model's transitions as they are now, times `temper`."""
+    words = deepcopy(context.model.words).to(context.runner.accelerator)
+    graphs = words.graphs(temper * words.log_transitions.detach())
+    return sentence_loss(graphs, context.model.grammar, [each.words for each in examples], scale)

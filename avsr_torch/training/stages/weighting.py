@@ -22,8 +22,8 @@ from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
 from avsr_torch.training.data.copies import augmented_copies
 from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.gradient import Schedule, descend, seeded
-from avsr_torch.training.sequence import SentenceLoss
 from avsr_torch.training.stages.context import Context
+from avsr_torch.training.stages.sequence import fixed_sentence_loss
 
 log = logging.getLogger(__name__)
 
@@ -130,8 +130,7 @@ class Weighting:
         words = context.model.words
         rule = fusion.rule
         temper = _TEMPER / fusion.scale if isinstance(rule, AdaptiveFusion) else _TEMPER
-        lexicon = words.lexicon(temper * words.log_transitions.detach().to(context.runner.accelerator))
-        sentences = SentenceLoss(lexicon, context.model.grammar, _TEMPER)
+        sentences = fixed_sentence_loss(context, [*context.train, *context.dev], _TEMPER, temper)
 
         def loss(batch: Scored) -> Tensor:
             scores, valid, lengths = batch.scores

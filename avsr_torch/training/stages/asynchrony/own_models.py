@@ -44,6 +44,10 @@ def start_own_models(
     if not own:
         return {}, {}
     model, old, settings = context.model, context.model.words, context.settings
+    if not isinstance(old, WordModels):
+        raise InputError(
+            "stages.asynchrony.own needs units=words: over phones or letters, each stream has its own tree"
+        )
     aligner = Aligner(model, weights)
 
     def collect(batch: Batch) -> Statistics:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from avsr_torch.fusion import ProductHMM
 from avsr_torch.language import Lexicon
+from avsr_torch.language.subwords.graphs import SubwordGraphs, as_lexicon
+from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.training.alignment import expected_counts, transcript_grammar
 from avsr_torch.training.data.examples import Batch, Example
 from avsr_torch.training.running.passes import Statistics
@@ -14,13 +15,13 @@ from avsr_torch.training.stages.context import Context
 
 
 class ProductPasses:
-    """Passes over `examples` in which `product`, whose models are `WordModels`, places the frames."""
+    """Passes over `examples` in which the product HMM of `fusion`, whose models are `WordModels`, places the frames."""
 
-    def __init__(self, context: Context, examples: Sequence[Example], product: ProductHMM) -> None:
-        self.context, self.product, self.scorer = context, product, context.model.scorer
-        self.batches = context.corpus.batches(examples, product.models)
+    def __init__(self, context: Context, examples: Sequence[Example], fusion: Fusion) -> None:
+        self.context, self.fusion, self.product, self.scorer = context, fusion, fusion.rule, context.model.scorer
+        self.batches = context.corpus.batches(examples, self.product.models)
         self.frames = sum(example.length for example in examples)
-        self._compiled: tuple[dict[str, Tensor], Lexicon] | None = None
+        self._compiled: tuple[dict[str, Tensor], Lexicon | SubwordGraphs] | None = None
 
     def arc_counts(self) -> Tensor:
         """How often each arc is expected to be taken. This needs only the scores, whatever model gives them."""
@@ -63,18 +64,19 @@ class ProductPasses:
                     name: words.log_transitions.detach().requires_grad_() for name, words in product.models.items()
                 }
                 own = {name: words.graphs(leaves[name]) for name, words in product.models.items()}
-                self._compiled = leaves, Lexicon(product.graphs(own))
+                self._compiled = leaves, as_lexicon(self.fusion.graphs(self.context.model.words, own))
             leaves, lexicon = self._compiled
             network = lexicon.expand_each([transcript_grammar(example.words) for example in batch.examples])
         scores = self.scorer(batch.observations, product.reads.values())
+        tuples = self.fusion.tuples(self.context.model.words)[network.columns]
         log_likelihood, occupancy, arcs, *transitions = expected_counts(
-            product(scores.scores, scores.valid, network.columns),
+            product.joined(scores.scores, scores.valid, tuples),
             scores,
             network,
             [product.coupling, *(leaves[name] for name in trained)],
             self.context.settings.method == "viterbi",
         )
-        columns = dict(zip(product.models, product.columns[network.columns].unbind(2), strict=True))
+        columns = dict(zip(product.models, tuples.unbind(2), strict=True))
         emissions = {}
         for name in trained:
             features, valid = self.scorer.inputs(batch.observations, product.reads[name])

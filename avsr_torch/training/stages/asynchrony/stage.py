@@ -7,6 +7,7 @@ from typing import Any
 
 from avsr_torch.errors import InputError
 from avsr_torch.fusion import ProductHMM, WeightedProduct
+from avsr_torch.language import WordModels
 from avsr_torch.language.lexicon import SILENCE
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.fusion import Fusion
@@ -73,12 +74,14 @@ class Asynchrony:
             log.warning("No training clip has all of %s, so the model gets no fusion async", ", ".join(weights))
             return context
 
+        # Over phones or letters, the streams meet at the ends of each of those.
+        whole, chains = isinstance(model.words, WordModels), getattr(model.words, "units", model.words)
         own_words, reads = start_own_models(context, examples, weights, own)
-        silence = SILENCE if self.silence_alone and model.words.silence_states else None
-        models = {name: own_words.get(name, model.words) for name in weights}
+        silence = SILENCE if self.silence_alone and whole and model.words.silence_states else None
+        models = {name: own_words.get(name, chains) for name in weights}
         product = ProductHMM(models, weights, self.max_lag, silence, reads=reads, scales=scales)
         model.add_fusion("async", Fusion(product))
-        passes = ProductPasses(context, examples, product)
+        passes = ProductPasses(context, examples, model.fusions["async"])
         if own:
             passes.reestimate({name: each.mixtures for name, each in own.items()})
         if self.learn or self.prune is not None:

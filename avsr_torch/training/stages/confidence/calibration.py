@@ -12,6 +12,7 @@ import torch
 
 from avsr_torch.decoding.background import with_background
 from avsr_torch.errors import InputError
+from avsr_torch.language import SubwordModels
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.confidence import Confidence, uncalibrated_thresholds
 from avsr_torch.recognition.pipeline import Pipeline, evident_words, is_evident
@@ -26,6 +27,7 @@ from avsr_torch.training.stages.context import Context
 log = logging.getLogger(__name__)
 
 _FEWEST_CLIPS = 20
+_OPEN_COPIES = 3  # clips for each copy
 _COMMAND_WORDS = 3  # at most, on average
 _COPIES_FOR_OTHERS = 150  # at most; only the default fusion has thresholds, which need more
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
@@ -36,7 +38,7 @@ _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must
 class Calibration:
     """Learns from copies of clips that the emission models have not heard. No later stage should change the model.
 
-    A word that is struck from the model stands for an unknown one. With few such clips, nothing is fitted.
+    A word that is struck from the model, or one of its units, stands for an unknown one. With few such clips, nothing is fitted.
     See `conf/stages/confidence.yaml`.
     """
 
@@ -67,7 +69,9 @@ class Calibration:
             for name, confidence in fitted.items():
                 model.fusions[name].confidence = confidence
             limits = thresholds(fitted[default], own[default], self.strictness, self.lost) if own[default] else None
-        if limits is None:
+        if model.constraint is None:  # where any words may be said, none is unknown
+            model.strict_threshold = limits[1] if limits else None
+        elif limits is None:
             log.warning("Too few clips are held out to calibrate confidences, so unknown words won't be rejected")
         else:
             model.threshold, model.strict_threshold = limits if self.strictness else (0.0, 0.0)
@@ -80,6 +84,8 @@ class Calibration:
         """The thresholds of an unfitted `Confidence`, if the default fusion reads the kind of scores that it suits."""
         model = context.model
         fusion, emissions = model.fusion(), model.scorer.emissions
+        if isinstance(model.words, SubwordModels):
+            return None
         if not any(name in emissions and isinstance(emissions[name], RobustMixture) for name in fusion.streams):
             return None
         fusion.confidence = Confidence()
@@ -89,7 +95,12 @@ class Calibration:
 
     def _held_out(self, context: Context) -> list[AugmentedExample]:
         medium = next(iter(context.model.streams.values())).source.medium
-        made = held_out_copies(context.dev, self.copies, medium, context.seed)
+        if context.model.constraint is None:  # a search among any words is slow, and slower still in noise
+            made = held_out_copies(
+                context.dev, min(self.copies, len(context.dev) // _OPEN_COPIES), medium, context.seed
+            )
+        else:
+            made = held_out_copies(context.dev, self.copies, medium, context.seed)
         return [each for each in extracted(made, context.corpus, "augmenting the dev clips") if each.example.usable]
 
     def _outcomes(self, context: Context, copies: Sequence[AugmentedExample]) -> Statistics:
@@ -106,7 +117,7 @@ class Calibration:
                 pipeline, is_default = model.pipeline(name), name == model.default_fusion
                 counts = [_COUNTS[copies[n].kind] * (is_default or n % step == 0) for n in numbers]
                 found[name] = _judged(pipeline, scores, own, counts)
-                if is_default:
+                if is_default and model.constraint:
                     found[name] += self._with_unknown_words(pipeline, scores, own, numbers)
             return found
 
@@ -119,7 +130,8 @@ class Calibration:
         struck, counts = [], []
         for copy, number in zip(copies, numbers, strict=True):
             said = copy.example.words if copy.kind != "empty" else ()
-            struck.append(pipeline.words.vocabulary.index(said[number % len(said)]) if said else -1)
+            chains = pipeline.words.chains_of(said[number % len(said)]) if said else [-1]
+            struck.append(chains[len(chains) // 2])
             # In a long sentence, one unknown word can't be told from a misheard one, and counts for little.
             share = self.unknown * (_UNKNOWN_IN_NOISE if copy.kind == "noisy" else 1) / len(said) ** 2 if said else 0
             counts.append(share * _COUNTS[copy.kind])
@@ -141,7 +153,7 @@ def _judged(
     counts: Sequence[float],
     struck: Sequence[int] | None = None,
 ) -> list[Outcome]:
-    """The outcome of each copy that counts, with the word that is `struck` for it taken out of the model."""
+    """The outcome of each copy that counts, with the word or unit that is `struck` for it taken out of the model."""
     if not (rows := [row for row, count in enumerate(counts) if count]):
         return []
     fusion, words, scores = pipeline.fusion, pipeline.words, scores.rows(rows)

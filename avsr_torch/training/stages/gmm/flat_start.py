@@ -39,8 +39,8 @@ def flat_start(context: Context, name: str) -> None:
             batches = near_speech(batches, examples, name)
         _learn_silence(context, name, batches, module)
     fit_em(context, f"{name}: flat start", module, batches, settings.flat_start_iterations)
-    if settings.states is None:
-        _fit_states_to_durations(context, name, batches, examples)
+    if settings.states is None and isinstance(model.words, WordModels):
+        _fit_states_to_durations(context, model.words, name, batches, examples)
 
 
 def mean_durations(words: WordModels, visits: Tensor, examples: Sequence[Example]) -> dict[str, float]:
@@ -77,9 +77,11 @@ def _learn_silence(context: Context, name: str, batches: Batches, em: EMModule) 
     context.runner.run(f"{name}: speech or silence", model, batches, em.collect, update_tied, _TIED_PASSES)
 
 
-def _fit_states_to_durations(context: Context, name: str, batches: Batches, examples: Sequence[Example]) -> None:
+def _fit_states_to_durations(
+    context: Context, old: WordModels, name: str, batches: Batches, examples: Sequence[Example]
+) -> None:
     """Give each word states in proportion to its mean duration, each a copy of the nearest that it had."""
-    model, old, aligner = context.model, context.model.words, Aligner(context.model, {name: 1.0})
+    model, aligner = context.model, Aligner(context.model, {name: 1.0})
 
     def collect(batch: Batch) -> Statistics:
         return {"visits": aligner(batch).visits(old.num_columns)}

@@ -1,10 +1,10 @@
 """Teaches a stream its projections. Each takes one pass over the training clips."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
+from torch import Tensor
 
-from avsr_torch.training.alignment import Aligner
 from avsr_torch.training.data.batches import Batches
 from avsr_torch.training.data.examples import Batch
 from avsr_torch.training.running.passes import Statistics
@@ -29,23 +29,23 @@ def fit_pca(context: Context, name: str) -> None:
         context.runner.run(f"{name}: PCA", stream, _signals(context, name), collect, update)
 
 
-def fit_lda(context: Context, name: str, aligner: Aligner) -> None:
-    """A frame's class is its likeliest state under `aligner`."""
+def fit_lda(context: Context, name: str, classes_of: Callable[[Batch], Tensor], reads: Iterable[str] = ()) -> None:
+    """`classes_of` gives each frame's score column or -1, `[B, T]`, and `reads` the features of those streams."""
     model, stream = context.model, context.model.streams[name]
     lda = stream.lda
     assert lda is not None
 
     def collect(batch: Batch) -> Statistics:
         stacks, classes = [], []
-        for signal, columns in zip(batch.signals[name], aligner(batch).likeliest(), strict=True):
+        for signal, columns in zip(batch.signals[name], classes_of(batch), strict=True):
             window, _, valid = stream.in_context(signal)
             kept = valid & (columns[: len(valid)] >= 0)
             stacks.append(window[kept].flatten(1))
             classes.append(columns[: len(valid)][kept])
         return lda.statistics(torch.cat(stacks), torch.cat(classes), model.words.num_columns)
 
-    batches = _signals(context, name, aligner.rule.streams)
-    context.runner.run(f"{name}: alignment and LDA", model, batches, collect, lda.update)
+    batches = _signals(context, name, reads)
+    context.runner.run(f"{name}: LDA", model, batches, collect, lda.update)
 
 
 def fit_standardisation(context: Context, name: str) -> None:

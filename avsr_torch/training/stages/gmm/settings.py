@@ -1,10 +1,11 @@
 """The settings of the Gaussian mixtures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from avsr_torch.errors import InputError
 from avsr_torch.language import WordModels
+from avsr_torch.training.stages.subwords.settings import SubwordSettings
 
 MOST_STATES = 32
 """Of a word whose duration sets its number of states."""
@@ -29,6 +30,7 @@ class GmmSettings:
     prior_count: float
     concatenate: bool
     joint_alignment: bool = False
+    subwords: SubwordSettings = field(default_factory=SubwordSettings)
 
     def __post_init__(self) -> None:
         if self.method not in ("baum_welch", "viterbi"):

@@ -8,6 +8,7 @@ from torch import nn
 
 from avsr_torch.emissions import GaussianMixture
 from avsr_torch.features.stream import Stream
+from avsr_torch.recognition import Recognizer
 from avsr_torch.training.alignment import Aligner
 from avsr_torch.training.stages.context import Context
 from avsr_torch.training.stages.gmm.flat_start import flat_start
@@ -24,22 +25,18 @@ _FRAMES_PER_GAUSSIAN, _MOST_MIXTURES = 40, 8
 def train_gmm(context: Context) -> Context:
     """The first stream is trained from the text. The others start from its alignment, so that states correspond."""
     model, names = context.model, list(context.model.scorer.emissions)
-    guided = _with_guide(context)
+    guided = prepare_features(context)
     first = next(iter(model.streams))
-    for name, stream in model.streams.items():
-        fit_pca(guided, name)
-        if stream.lda is None:
-            fit_standardisation(guided, name)
     flat_start(guided, first)
     _grow(guided, first, [first])
+    guide = Aligner(model, {first: 1.0})
     for name, stream in model.streams.items():
         if stream.lda is not None:
-            fit_lda(guided, name, Aligner(model, {first: 1.0}))
+            fit_lda(guided, name, lambda batch: guide(batch).likeliest(), [first])
             fit_standardisation(guided, name)
     if others := [name for name in names if name != first]:
         _grow(guided, first, others)
-        if first not in names:
-            del cast(nn.ModuleDict, model.streams)[GUIDE], model.scorer.emissions[GUIDE]
+        without_guide(model)
         reestimate(context, "all streams together", context.train, names, context.settings.joint_iterations)
     aligning = list(model.streams) if context.settings.joint_alignment else list(model.streams)[:1]
     aligner, count = Aligner(model, dict.fromkeys(aligning, 1.0)), len(context.train)
@@ -55,6 +52,21 @@ def learn_held_out_clips(context: Context) -> None:
         reestimate(replace(context, dev=()), "with the held-out clips", examples, context.maximum_likelihood, passes)
 
 
+def prepare_features(context: Context) -> Context:
+    """Teach the streams all that needs no alignment. The model's first stream can then be trained from the text."""
+    guided = _with_guide(context)
+    for name, stream in context.model.streams.items():
+        fit_pca(guided, name)
+        if stream.lda is None:
+            fit_standardisation(guided, name)
+    return guided
+
+
+def without_guide(model: Recognizer) -> None:
+    if GUIDE in model.streams:
+        del cast(nn.ModuleDict, model.streams)[GUIDE], model.scorer.emissions[GUIDE]
+
+
 def _with_guide(context: Context) -> Context:
     """LDA needs an alignment, so a stream that has it can't be trained first: a copy with deltas goes before it."""
     model = context.model
@@ -62,7 +74,8 @@ def _with_guide(context: Context) -> Context:
     if stream.lda is None:
         return context
     components = {measure: min(count, _GUIDE_COMPONENTS) for measure, count in stream.components.items()}
-    guide = Stream(stream.source, stream.mean_window, components, context=3, step=stream.step)
+    width = 5 if stream.source.medium == "audio" else 3
+    guide = Stream(stream.source, stream.mean_window, components, context=width, step=stream.step)
     model.streams = cast(Mapping[str, Stream], nn.ModuleDict({GUIDE: guide, **model.streams}))
     model.scorer.emissions[GUIDE] = GaussianMixture(model.words.num_columns, guide.dim)
     train = [replace(each, usable=each.usable | {GUIDE}) if name in each.usable else each for each in context.train]

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,17 +13,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from avsr_torch.augment.features import uniform
 from avsr_torch.emissions import Ensemble, NeuralEmissions
+from avsr_torch.emissions.tied import own_states, ties_of, untied
 from avsr_torch.errors import InputError
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.features.signal import FRAME_RATE, Signal
-from avsr_torch.fusion import SingleStream
-from avsr_torch.language import WordModels
+from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.recognition import Recognizer
 from avsr_torch.recognition.components import describe
-from avsr_torch.recognition.fusion import Fusion
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.data.batches import BatchSize, Shuffled, batch_size_on
 from avsr_torch.training.data.examples import Batch, Example
+from avsr_torch.training.data.selection import allowed
 from avsr_torch.training.gradient import Schedule, descend, seeded
 from avsr_torch.training.stages.context import Context
 from avsr_torch.training.stages.sequence import fixed_sentence_loss
@@ -88,13 +88,15 @@ class _Batch:
         return _Batch(self.steps.to(device), self.states.to(device), self.lengths.to(device), self.transcripts)
 
 
-def fit_network(context: Context, name: str, emissions: NeuralEmissions, settings: NetworkSettings) -> None:
-    """Train `emissions` on the stream `name` of the aligned training clips, and leave it in evaluation mode."""
-    model, corpus, runner, whole = context.model, context.corpus, context.runner, emissions.network
+def fit_network(context: Context, name: str, settings: NetworkSettings) -> None:
+    """Train the network of the stream `name` on the aligned training clips, and leave it in evaluation mode."""
+    model, corpus, runner, scoring = context.model, context.corpus, context.runner, context.model.scorer.emissions[name]
+    emissions, ties = untied(scoring), ties_of(scoring)
+    whole = emissions.network
     targets = [
-        _Target(each, _speech(each.alignment, model.words))
-        for each in context.train
-        if each.is_aligned and name in each.usable and model.grammar.accepts(each.words)
+        _Target(replace(each, alignment=own_states(scoring, each.alignment)), _speech(each.alignment, model.words))
+        for each in allowed(context.train, model.constraint)
+        if each.is_aligned and name in each.usable
     ]
     if not targets:
         raise InputError(f"no training clip has both an alignment and the stream {name!r}")
@@ -110,7 +112,7 @@ def fit_network(context: Context, name: str, emissions: NeuralEmissions, setting
     for index, network in enumerate(whole.members if isinstance(whole, Ensemble) else [whole]):
         member = NeuralEmissions(network, emissions.num_states, emissions.shape, emissions.stride, _TRAINING_DOUBT)
         member.log_prior.copy_(emissions.log_prior)
-        loss = _Loss(context, member, settings, batches)
+        loss = _Loss(context, member, ties, settings, batches)
         title, seed = f"{name}: network {index + 1} of {settings.members}", context.seed * settings.members + index
         descend(
             runner,
@@ -123,19 +125,20 @@ def fit_network(context: Context, name: str, emissions: NeuralEmissions, setting
             seed,
             runner.precision,
             corpus.batches(context.dev, [name]),
-            partial(_recognise, model, name, member),
+            partial(_recognise, model, name, member, ties),
         )
     emissions.eval()
 
 
-def _recognise(model: Recognizer, name: str, member: NeuralEmissions, batch: Batch) -> list[str]:
+def _recognise(model: Recognizer, name: str, member: NeuralEmissions, ties: Tensor | None, batch: Batch) -> list[str]:
     """By one member of an ensemble. Only that is on the accelerator."""
     _, valid, lengths = batch.observations.to(model.device)
-    scores = Scores({name: member(batch.observations.features[name]).to(model.device)}, valid, lengths)
-    return [each.text for each in model.pipeline(Fusion(SingleStream(name))).read(scores)]
+    own = member(batch.observations.features[name]).to(model.device)
+    scores = Scores({name: own if ties is None else own[..., ties]}, valid, lengths)
+    return [each.text for each in model.pipeline(name).read(scores)]
 
 
-def _speech(alignment: Tensor, words: WordModels) -> range:
+def _speech(alignment: Tensor, words: AnyWordModels) -> range:
     spoken = (alignment < words.num_columns - words.silence_states).nonzero()
     return range(int(spoken[0]), int(spoken[-1]) + 1)
 
@@ -180,10 +183,16 @@ class _Loss:
     """Cross-entropy per frame, to which the last part of the schedule adds the sequence loss."""
 
     def __init__(
-        self, context: Context, emissions: NeuralEmissions, settings: NetworkSettings, batches: Shuffled
+        self,
+        context: Context,
+        emissions: NeuralEmissions,
+        ties: Tensor | None,
+        settings: NetworkSettings,
+        batches: Shuffled,
     ) -> None:
         self.emissions, self.settings, self.batches = emissions, settings, batches
-        self.sentences = fixed_sentence_loss(context, settings.sequence_scale)
+        self.sentences = fixed_sentence_loss(context, context.train, settings.sequence_scale)
+        self.columns = slice(None) if ties is None else ties.to(context.runner.accelerator)
         self.frames_only = round(settings.schedule.epochs * len(batches) * (1 - settings.sequence_share))
 
     def __call__(self, batch: _Batch) -> dict[str, Tensor]:
@@ -194,7 +203,7 @@ class _Loss:
         if self.batches.step < self.frames_only:
             return {"loss": cross_entropy, "cross_entropy": cross_entropy}
         with torch.autocast(device.type, enabled=False):
-            scores = emissions.scores(log_posteriors).repeat_interleave(emissions.stride, 1)
+            scores = emissions.scores(log_posteriors)[..., self.columns].repeat_interleave(emissions.stride, 1)
             sequence = self.sentences(scores, batch.transcripts, batch.lengths * emissions.stride).mean()
         total = cross_entropy + self.settings.sequence_weight * sequence
         return {"loss": total, "cross_entropy": cross_entropy, "sequence": sequence}

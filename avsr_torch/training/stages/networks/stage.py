@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from avsr_torch.emissions import NeuralEmissions
+from avsr_torch.emissions.tied import tied, ties_of
 from avsr_torch.errors import InputError, listing
 from avsr_torch.features.network_stream import NetworkStream
 from avsr_torch.recognition.components import build, describe
@@ -18,6 +18,8 @@ from avsr_torch.training.gradient import seeded
 from avsr_torch.training.stages.context import Context
 from avsr_torch.training.stages.gmm.projections import fit_standardisation
 from avsr_torch.training.stages.networks.fit import NetworkSettings, fit_network
+
+_LM_WEIGHT = 5.0
 
 
 @dataclass
@@ -48,8 +50,13 @@ class NetworkStage:
             else self.streams[name]
             for name, stream in model.streams.items()
         }
+        ties = {name: ties_of(model.scorer.emissions[name]) for name in settings if name in model.scorer.emissions}
+        sizes = {name: int(states.max()) + 1 for name, states in ties.items() if states is not None}
         with seeded(context.seed):
-            emissions = {name: each.emissions(model.words.num_columns) for name, each in settings.items()}
+            networks = {
+                name: each.emissions(sizes.get(name, model.words.num_columns)) for name, each in settings.items()
+            }
+        emissions = {name: tied(network, ties.get(name)) for name, network in networks.items()}
         _install(model, {name: each.features for name, each in settings.items()}, emissions)
 
         for stream in model.streams.values():
@@ -60,7 +67,7 @@ class NetworkStage:
         for name in arrays:
             fit_standardisation(context, name)
         for name, each in settings.items():
-            fit_network(context, name, emissions[name], each)
+            fit_network(context, name, each)
         return replace(context, best_emissions={}, maximum_likelihood=(), final_emissions={})
 
 
@@ -71,7 +78,7 @@ def _read(corpus: Corpus, examples: Sequence[Example]) -> list[Example]:
     return examples
 
 
-def _install(model: Any, streams: Mapping[str, nn.Module], emissions: Mapping[str, NeuralEmissions]) -> None:
+def _install(model: Any, streams: Mapping[str, nn.Module], emissions: Mapping[str, nn.Module]) -> None:
     """A network's scores don't grow with its number of features, so the rules no longer divide by that."""
     model.streams, model.scorer = nn.ModuleDict(streams), Scorer(emissions)
     fusions = {}
@@ -80,5 +87,5 @@ def _install(model: Any, streams: Mapping[str, nn.Module], emissions: Mapping[st
             rule = describe(fusion.rule)
             if rule.get("dims"):
                 rule["dims"] = dict.fromkeys(rule["dims"], 1)
-            fusions[name] = Fusion(build(rule, map(type, fusion.rule.modules())))
+            fusions[name] = Fusion(build(rule, map(type, fusion.rule.modules())), lm_weight=_LM_WEIGHT)
     model.fusions = nn.ModuleDict(fusions)

@@ -1,0 +1,1 @@
+"""Gaussian mixtures of phones or letters in context."""
