@@ -15,7 +15,9 @@ from avsr_torch import Recognizer
 from avsr_torch.data.corpora import read_manifest
 from avsr_torch.data.media import Recording
 from avsr_torch.data.synthetic import FACE
+from avsr_torch.data.synthetic.speech import PRONUNCIATIONS
 from avsr_torch.decoding import Decoder
+from avsr_torch.emissions.tied import untied
 from avsr_torch.evaluation.experiments.results import read_json
 from avsr_torch.features import lips
 from avsr_torch.features.audio import MFCC, PLP, LogMel, SoundSource
@@ -186,17 +188,39 @@ def epochs(count):
     return [f"stages.networks.streams.{name}.schedule.epochs={count}" for name in ("audio", "video")]
 
 
-def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path, monkeypatch):
+@pytest.fixture
+def trains_on_the_pretended_gpu(monkeypatch):
     def on_gpu(trainer, start=pl.Trainer.__init__, **settings):
         start(trainer, **settings | {"accelerator": "cpu", "strategy": SingleDeviceStrategy(DEVICE)})
 
     monkeypatch.setattr(pl.Trainer, "__init__", on_gpu)
     monkeypatch.setattr(CPUAccelerator, "setup_device", lambda *_: None)
     monkeypatch.setattr(trainers, "available", lambda _: str(DEVICE))
+
+
+def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path, trains_on_the_pretended_gpu):
     settings = [*synthetic.overrides, *SMALL_HYBRID, *epochs(2), "trainer.precision=32-true"]
     with PretendGpu() as pretended:
         assert avsr("train", *settings, f"output_dir={tmp_path}") == 0
     assert pretended.calls > 1000
+
+
+@pytest.mark.parametrize("kind", [[], [*SMALL_HYBRID, *epochs(12)]], ids=["gaussians", "networks"])
+def test_phones_train_adapt_and_fuse_on_the_device(synthetic, tmp_path, gpu, kind, request):
+    if request.node.callspec.params["gpu"] == "pretended":
+        request.getfixturevalue("trains_on_the_pretended_gpu")
+    test = f"data.test={synthetic.test}", "stages.confidence=null", "stages.weighting.epochs=1"
+    assert avsr("train", *synthetic.phones, *test, *kind, "trainer.precision=32-true", f"output_dir={tmp_path}") == 0
+    model, clips = Recognizer.load(tmp_path / "model"), read_manifest(synthetic.dev)
+    assert {"video", "weighted", "msp", "mwsp", "async", "adaptive", "async_adaptive"} < set(model.fusions)
+    assert all(untied(model.scorer.emissions[name]).num_states <= model.words.num_columns for name in model.streams)
+    rates = read_json(tmp_path / "training.json")["dev_wer"]
+    assert max(rates[name] for name in model.fusions if name != "video") <= 0.15 and rates["video"] <= 0.6
+    moved = copy.deepcopy(model).to(gpu).adapted([each.clip for each in clips])
+    assert bool(moved.pipeline().transforms) == (not kind)
+    assert moved.transcribe(clips[0].clip, "async").text == clips[0].text
+    phones = moved.align(clips[0].clip, clips[0].text, "async").phones
+    assert " ".join(each.word for each in phones) == " ".join(map(PRONUNCIATIONS.get, clips[0].text.split()))
 
 
 @needs_cuda

@@ -8,7 +8,7 @@ Some effects can also be applied to cached features, as in `Echo.on_features(pro
 The networks are trained with those: see `features.py`.
 """
 
-from avsr_torch.augment.features import TimeMask
+from avsr_torch.augment.features import FrequencyMask, FrequencyWarp, TimeMask
 from avsr_torch.augment.mpeg4 import Mpeg4
 from avsr_torch.augment.noise import Babble, Bursts, ColouredNoise, FileNoise, WhiteNoise
 from avsr_torch.augment.picture import Blotches, Blur, CoveredMouth, RandomAffine
@@ -27,6 +27,8 @@ __all__ = [
     "Echo",
     "FileNoise",
     "Freeze",
+    "FrequencyMask",
+    "FrequencyWarp",
     "Mpeg4",
     "PadSilence",
     "RandomAffine",

@@ -57,6 +57,36 @@ class RandomApply:
 
 
 @dataclass
+class FrequencyWarp:
+    """Stretches the bands by up to `extent` either way, as a longer or shorter vocal tract does."""
+
+    extent: float
+
+    def __call__(self, clips: Sequence[Signal], stream: NetworkStream) -> list[Signal]:
+        return [clip._replace(values=clip.values @ self._warp(clip.values.shape[1])) for clip in clips]
+
+    def _warp(self, bands: int) -> Tensor:
+        places = torch.arange(bands, dtype=torch.float32)
+        read = (places * (1 + uniform(-self.extent, self.extent))).clamp(max=bands - 1)
+        return (1 - (places[:, None] - read).abs()).clamp(min=0)
+
+
+@dataclass
+class FrequencyMask:
+    """Holds `count` runs of neighbouring bands at their means, each up to a `share` of all (SpecAugment)."""
+
+    count: int
+    share: float
+
+    def __call__(self, clips: Sequence[Signal], stream: NetworkStream) -> list[Signal]:
+        return [clip._replace(values=self._masked(clip.values)) for clip in clips]
+
+    def _masked(self, values: Tensor) -> Tensor:
+        places, (starts, spans) = torch.linspace(0, 1, values.shape[1]), torch.rand(2, self.count, 1)
+        return torch.where(((places >= starts) & (places < starts + spans * self.share)).any(0), values.mean(0), values)
+
+
+@dataclass
 class TimeMask:
     """Marks spans of up to `seconds` as invalid, about `rate` of them a second, as when a stream drops out."""
 

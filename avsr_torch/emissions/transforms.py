@@ -1,7 +1,7 @@
 """Linear maps of the features under which diagonal Gaussians are likeliest (Gales, 1998 and 1999).
 
-A semi-tied covariance (MLLT) is one map for all speakers, which decorrelates the features within each state. Feature-space
-MLLR is an affine map for each speaker, which moves their frames to the Gaussians.
+A semi-tied covariance (MLLT) is one map for all speakers, which decorrelates the features within each state.
+Feature-space MLLR is an affine map for each speaker, which moves their frames to the Gaussians.
 """
 
 from typing import NamedTuple
@@ -16,11 +16,11 @@ _CHUNK = 1024  # frames whose outer products are in memory at once
 
 
 class RowStatistics(NamedTuple):
-    """The likelihood of a map `[A b]` is `count log |det A|`, plus `w linear - w quadratic w / 2` for each row `w`."""
+    """The likelihood of a map `[A b]` is `frames log |det A|`, plus `w linear - w quadratic w / 2` for each row `w`."""
 
     quadratic: Tensor  # [..., D, D + 1, D + 1]
     linear: Tensor  # [..., D, D + 1]
-    count: Tensor  # [...]
+    frames: Tensor  # [...]
 
 
 def transformed(frames: Tensor, transform: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ def speaker_transforms(statistics: RowStatistics, current: Tensor, prior: float)
 
 def _maximised(start: Tensor, statistics: RowStatistics) -> Tensor:
     """Sets each row in turn to its best value given the others, which has a closed form."""
-    rows, dim, count = start.clone(), start.shape[-2], statistics.count[..., None, None]
+    rows, dim, count = start.clone(), start.shape[-2], statistics.frames[..., None, None]
     spreads = torch.linalg.inv(statistics.quadratic)
     centres = spreads @ statistics.linear[..., None]
     for _ in range(_SWEEPS):

@@ -19,7 +19,10 @@ _WIDEBAND, _PROBED = 16000, 50
 
 
 def with_units(config: DictConfig, utterances: Sequence[Utterance]) -> DictConfig:
-    """A copy whose `units` are set, with one value for each `{words:, subwords:}` and `{narrowband:, wideband:}`."""
+    """A copy whose `units` are set, with one value for each `{words:, subwords:}` and `{narrowband:, wideband:}`.
+
+    Where such a pair has other keys beside it, the chosen value is a mapping, which those extend and override.
+    """
     units = config.units
     if units not in (None, *UNITS):
         raise InputError(f"units must be one of {', '.join(UNITS)}, or null, got {units!r}")
@@ -30,15 +33,18 @@ def with_units(config: DictConfig, utterances: Sequence[Utterance]) -> DictConfi
         log.info("Chose units=%s, as %s", units, reason)
     whole = units in (None, "words")
     choices = {
-        frozenset(["words", "subwords"]): "words" if whole else "subwords",
-        frozenset(["narrowband", "wideband"]): "narrowband" if whole or not _is_wideband(utterances) else "wideband",
+        ("words", "subwords"): "words" if whole else "subwords",
+        ("narrowband", "wideband"): "narrowband" if whole or not _is_wideband(utterances) else "wideband",
     }
 
     def chosen(node: Any) -> Any:
         if not isinstance(node, dict):
             return node
-        key = choices.get(frozenset(node))
-        return chosen(node[key]) if key else {name: chosen(value) for name, value in node.items()}
+        for pair, key in choices.items():
+            if node.keys() >= set(pair):
+                others = {name: value for name, value in node.items() if name not in pair}
+                return chosen(node[key] | others if others else node[key])
+        return {name: chosen(value) for name, value in node.items()}
 
     settled = OmegaConf.create(chosen(plain(config)) | {"units": units})
     OmegaConf.set_struct(settled, True)

@@ -121,8 +121,8 @@ def _pronunciation(way: str | Sequence[str] | Pronunciation) -> Pronunciation:
     return Pronunciation(tuple(way.split() if isinstance(way, str) else way))
 
 
-def _saved(way: str | Sequence[Any]) -> Pronunciation:
-    units, log_weight = (way, 0.0) if isinstance(way, str) else way
+def _saved(way: Any) -> Pronunciation:
+    units, log_weight = way if isinstance(way, list) else (way, 0.0)
     return Pronunciation(tuple(map(sys.intern, units.split())), log_weight)
 
 

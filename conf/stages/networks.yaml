@@ -9,21 +9,38 @@ networks:
         source:
           _target_: avsr_torch.features.audio.SoundSource
           measures:
-            log_mel: {_target_: avsr_torch.features.audio.LogMel, rate: 8000, filters: 40}
+            log_mel: {_target_: avsr_torch.features.audio.LogMel, rate: {narrowband: 8000, wideband: 16000}, filters: 40}
         mean_window: [3.0, 1.0] # seconds before and after each frame
         stride: 4 # frames of 10 ms to a step of the network
         stack: true
-      network: {_target_: avsr_torch.emissions.TemporalNetwork, _partial_: true}
+      network:
+        _target_: avsr_torch.emissions.TemporalNetwork
+        _partial_: true
+        words: {}
+        subwords: {width: 320, dilations: [1, 1, 1, 2, 2, 2, 1]}
       members: 1 # networks that are trained one after another, and averaged
       augmentations:
+        warp: {words: null, subwords: {_target_: avsr_torch.augment.FrequencyWarp, extent: 0.06}}
         echo: {_target_: avsr_torch.augment.Echo.on_features, probability: 0.15, seconds: [0.15, 0.8]}
-        babble: {_target_: avsr_torch.augment.Babble.on_features, probability: 0.25, snr: [-5, 20]}
-        noise: {_target_: avsr_torch.augment.ColouredNoise.on_features, probability: 0.65, snr: [-20, 20]}
-        bursts: {_target_: avsr_torch.augment.Bursts.on_features, probability: 0.15, snr: [-25, 5]}
+        babble:
+          _target_: avsr_torch.augment.Babble.on_features
+          probability: {words: 0.25, subwords: 0.1}
+          snr: {words: [-5, 20], subwords: [5, 25]}
+        noise:
+          _target_: avsr_torch.augment.ColouredNoise.on_features
+          probability: {words: 0.65, subwords: 0.3}
+          snr: {words: [-20, 20], subwords: [-5, 30]}
+        bursts: {_target_: avsr_torch.augment.Bursts.on_features, probability: {words: 0.15, subwords: 0.03}, snr: [-25, 5]}
+        bands: {words: null, subwords: {_target_: avsr_torch.augment.FrequencyMask, count: 2, share: 0.15}}
         drop: {_target_: avsr_torch.augment.TimeMask, rate: 0.5, seconds: 0.15}
         outage: {_target_: avsr_torch.augment.TimeMask, rate: 0.02, seconds: 2.0}
-      schedule: {_target_: avsr_torch.training.gradient.Schedule, epochs: 100, learning_rate: 0.003, weight_decay: 0.1}
-      batch_size: {cpu: 8, cuda: 32} # clips of one step, over all ranks; or one number for every device
+      schedule:
+        _target_: avsr_torch.training.gradient.Schedule
+        epochs: {words: 100, subwords: 24}
+        learning_rate: 0.003
+        weight_decay: 0.1
+      # Clips of one step, over all ranks; or one number for every device.
+      batch_size: {words: {cpu: 8, cuda: 32}, subwords: {cpu: 4, cuda: 8}}
       tempo: 0.1 # clips are up to this much faster or slower
       sequence_share: 0.3 # the last part of training, which adds lattice-free MMI to the cross-entropy
       sequence_weight: 0.1 # of a clip's MMI loss, beside the mean cross-entropy of a frame

@@ -21,6 +21,7 @@ from avsr_torch.evaluation.experiments import evaluator
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.results import Results
 from avsr_torch.jobs import datasets, recipes
+from avsr_torch.jobs.units import with_units
 from avsr_torch.jobs.config import instantiate
 from avsr_torch.jobs.experiment import build_evaluator
 from avsr_torch.recognition.extraction import CachedSource, Decoded
@@ -62,7 +63,7 @@ def write_manifest(path, utterances):
 def test_each_experiment_has_its_features_and_conditions(synthetic, name, dims, conditions):
     clips = read_manifest(synthetic.train)
     config = configured(f"experiment={name}", f"data.noise={clips[0].clip.path}", *DRAWN_FACE)
-    streams = recipes.build_recipe(config, clips).streams
+    streams = recipes.build_recipe(with_units(config, clips), clips).streams
     assert dims in (None, [stream.dim for stream in streams.values()])
     assert len(build_evaluator(config, streams, Condition()).conditions) == conditions
 

@@ -21,7 +21,7 @@ def run(files: Sequence[Path], form: str, out: Path | None, nbest: int | None, a
     clips = [clip for path in files for clip in _clips(path)]
     recognizer = load_recognizer(**model)
     if adapt != "file":
-        recognizer = recognizer.adapted(filter(_opens, clips) if adapt == "speaker" else [])
+        recognizer = recognizer.adapted([clip for clip in clips if adapt == "speaker" and _opens(clip)])
     return write_transcripts(clips, partial(recognizer.transcribe, nbest=nbest), form, out)
 
 

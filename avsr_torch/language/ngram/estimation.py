@@ -39,5 +39,8 @@ def estimate(sentences: Iterable[Sequence[str]], order: int, begin: str, end: st
         log_backoffs = [log(backoffs.get(gram, 1.0)) for gram in grams]
         return Section(np.array(grams, np.int32), np.array(log_probs), np.array(log_backoffs), np.arange(len(grams)))
 
-    levels = [[(number,) for number in numbers.values()], *(list(level) for level in counts[1:] if level)]
+    levels: list[list[tuple[int, ...]]] = [
+        [(number,) for number in numbers.values()],
+        *(list(level) for level in counts[1:] if level),
+    ]
     return list(numbers), list(map(section, levels))

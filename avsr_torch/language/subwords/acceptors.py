@@ -35,7 +35,8 @@ def of_grammars(
     An edge's entry is its word's place in the grammar's vocabulary, or one past its end for silence.
     """
     edges: list[tuple[int, int, int, int, int, float]] = []
-    starts, log_final, meets = [], [], []
+    log_final: list[float] = []
+    starts, meets = [], []
     for grammar in grammars:
         start, numbers = len(log_final), {word: number for number, word in enumerate(grammar.vocabulary)}
         starts.append(start)

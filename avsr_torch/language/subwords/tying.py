@@ -42,12 +42,13 @@ class Tying(nn.Module):
 
         An axis of size 1 stands for all contexts alike.
         """
-        hmms, rows = [], []
+        hmms: list[np.ndarray] = []
+        rows: list[np.ndarray] = []
         for table in tables:
             numbers = np.zeros(table.shape[:3], np.int64)
             for tied in np.moveaxis(table, 3, 0):
                 _, first, numbers = np.unique(numbers * (int(tied.max()) + 1) + tied, True, True)
-            hmms.append(numbers + sum(map(len, rows)))
+            hmms.append(numbers + sum(len(each) for each in rows))
             rows.append(table.reshape(-1, table.shape[3])[first])
         shape = len(rows), len(rows), PLACES
         return cls._from_rows(np.stack([np.broadcast_to(each, shape) for each in hmms], dtype=np.int32), rows)
@@ -61,7 +62,8 @@ class Tying(nn.Module):
     def _from_rows(cls, hmms: np.ndarray, rows: Sequence[np.ndarray]) -> "Tying":
         """`rows` has each unit's `[hmm, state]`. Equal numbers under one state become one column."""
         columns = np.full((sum(map(len, rows)), max(each.shape[1] for each in rows)), -1)
-        sizes, first = [], 0
+        sizes: list[int] = []
+        first = 0
         for unit in rows:
             distinct, own = np.unique(unit + np.arange(unit.shape[1]) * (unit.max() + 1), return_inverse=True)
             columns[first : first + len(unit), : unit.shape[1]] = sum(sizes) + own

@@ -27,6 +27,7 @@ from avsr_torch.training.data.batches import Batches
 from avsr_torch.training.running import ranks
 from avsr_torch.training.running.runner import Runner
 from avsr_torch.training.stages.gmm import stage
+from avsr_torch.training.stages.subwords import stage as subwords
 from tests.commands import avsr
 from tests.evaluation.reports.reading import rows
 
@@ -146,6 +147,21 @@ def test_every_stage_on_three_ranks_gives_the_model_of_one_process(synthetic, tm
         one
     )
     assert_close(three, one, rtol=1e-3, atol=1e-3)
+
+
+def test_a_sweep_over_units_on_two_ranks_survives_a_kill_and_gives_the_model_of_one(synthetic, tmp_path, monkeypatch):
+    options = *synthetic.phones, "streams=[audio]", "stages.confidence=null"
+    assert avsr("train", *options, f"output_dir={tmp_path}/one") == 0
+    sweep = "train", "-m", *options, "units=phones,letters", "trainer.devices=2", f"output_dir={tmp_path}/two"
+    with monkeypatch.context() as patch:
+        patch.setattr(subwords, "with_transforms", lambda *_: signal.raise_signal(signal.SIGKILL))
+        assert avsr(*sweep) != 0
+    assert not list(tmp_path.glob("two/*/model")) and list(tmp_path.glob("two/*/checkpoints/*.done.ckpt"))
+    assert avsr(*sweep) == 0
+    phones, letters = sorted(folder.parent for folder in tmp_path.glob("two/*/model"))
+    assert_close(weights(phones), weights(tmp_path / "one"), rtol=1e-3, atol=1e-3)
+    assert "units: letters" in (letters / "train.yaml").read_text()
+    assert json.loads((letters / "training.json").read_text())["dev_wer"]["audio"] <= 0.1
 
 
 @pytest.mark.parametrize(("devices", "threads"), [(3, 1), (2, 4)], ids=["forked", "spawned"])

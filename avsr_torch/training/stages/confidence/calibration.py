@@ -38,7 +38,8 @@ _UNKNOWN_IN_NOISE = 0.01  # of the usual share: doubt that noise has caused must
 class Calibration:
     """Learns from copies of clips that the emission models have not heard. No later stage should change the model.
 
-    A word that is struck from the model, or one of its units, stands for an unknown one. With few such clips, nothing is fitted.
+    With few such clips, nothing is fitted. A word stands for an unknown one when it is struck from the model, or one of
+    its units is.
     See `conf/stages/confidence.yaml`.
     """
 

@@ -33,7 +33,7 @@ def grow_tree(before: Tying, codes: np.ndarray, moments: np.ndarray, leaves: int
     units, *factors, states = before.parts_of(codes)
     size, floor = len(before.sizes), _VARIANCE_FLOOR * _variances(moments.sum(0), 1e-10)
     by_state = [_totals(moments[states == state], units[states == state], size) for state in range(before.states)]
-    neighbours = _ordered(np.concatenate([_clusters(each, floor) for each in (sum(by_state), *by_state)]))
+    neighbours = _ordered(np.concatenate([_clusters(each, floor) for each in (np.sum(by_state, 0), *by_state)]))
     places = np.arange(PLACES)
     questions = neighbours, neighbours, np.array([places & FIRST > 0, places & LAST > 0, *np.eye(PLACES, dtype=bool)])
     lengths = (before.columns[before.hmms[:, 0, 0, 0]] >= 0).sum(1).tolist()
@@ -68,7 +68,7 @@ def grow_tree(before: Tying, codes: np.ndarray, moments: np.ndarray, leaves: int
             table = np.zeros((size, size, PLACES, length), np.int64)
             for _, number, leaf, *_ in heap:
                 if leaf.unit == unit:
-                    table[(*np.ix_(*leaf.covers), leaf.state)] = number
+                    table[..., leaf.state][np.ix_(*leaf.covers)] = number
             yield table
 
     return Tying.from_tables(tables())
@@ -105,6 +105,6 @@ def _clusters(moments: np.ndarray, floor: np.ndarray) -> np.ndarray:
 
 
 def _ordered(sets: np.ndarray) -> np.ndarray:
-    """The distinct sets, largest first. Of questions that tie, that places an unseen unit with those that are like it."""
+    """The distinct sets, largest first. So of questions that tie, one wins that puts unseen units with their like."""
     distinct = np.unique(sets, axis=0)
     return distinct[np.argsort(-distinct.sum(1), kind="stable")]
