@@ -14,10 +14,12 @@ from avsr_torch.decoding.hypothesis import Path
 from avsr_torch.language.composition import Composition
 
 _TOKEN = np.dtype(
-    [("score", "f8"), ("context", "i8"), ("text", "i8")] + [(x, "i4") for x in ("state", "record", "slot", "step")]
+    [("score", "f8"), ("log_ahead", "f8"), ("context", "i8"), ("text", "i8")]  # the score includes `log_ahead`
+    + [(x, "i4") for x in ("state", "record", "slot", "step")]
 )
+_MEMO = np.dtype([("log_gain", "f8"), ("log_backoff", "f8")] + [(x, "i4") for x in ("span", "asked", "node")], True)
 _RECORD = np.dtype([("context", "i8")] + [(x, "i4") for x in ("previous", "state", "time", "closes")])
-_FIRST_TOKENS, _FIRST_RECORDS, _BINS = 256, 8192, 128
+_FIRST_TOKENS, _FIRST_RECORDS, _BINS, _MEMOS = 256, 8192, 128, 2**15
 
 
 class BeamSearch:
@@ -26,15 +28,17 @@ class BeamSearch:
     def __init__(self, composition: Composition, plan: Plan) -> None:
         self._composition, self._plan = composition, plan
         self._tokens, self._active = np.zeros(_FIRST_TOKENS, _TOKEN), 1
-        self._tokens[0] = 0.0, composition.automaton.start, 0, composition.lexicon.num_states, -1, 0, 0
+        self._tokens[0] = 0.0, 0.0, composition.automaton.start, 0, composition.lexicon.num_states, -1, 0, 0
         self._slots, self._counts = np.full(4 * _FIRST_TOKENS, -1, np.int32), np.empty(_BINS, np.int64)
         self._records, self._written, self._frames = np.empty(_FIRST_RECORDS, _RECORD), 0, 0
+        self._memos = np.zeros(_MEMOS if len(plan.successors.firsts) else 0, _MEMO)
+        self._memos["span"] = -1
 
     def accept(self, scores: Tensor) -> None:
         frames = np.ascontiguousarray(scores.numpy(force=True), np.float32)
         tables = self._composition.lexicon.tables, self._composition.tables, self._plan
         while len(frames):
-            memory = self._tokens, self._active, self._slots, self._counts, self._records, self._written
+            memory = self._tokens, self._active, self._slots, self._counts, self._memos, self._records, self._written
             done, self._active, self._written, needed = _kernels().advance(*tables, frames, *memory, self._frames)
             frames, self._frames = frames[done:], self._frames + done
             if needed == len(self._tokens):
@@ -57,7 +61,7 @@ class BeamSearch:
             scores = scores + self._composition.log_ending(tokens["state"], tokens["context"])
         wanted, found = self._plan.nbest if final else 1, {}
         for index in (-scores).argsort(kind="stable").tolist():
-            _, _, text, _, record, _, _ = tokens.item(index)
+            _, _, _, text, _, record, _, _ = tokens.item(index)
             if (score := scores.item(index)) == -inf:
                 break
             if text not in found:

@@ -15,10 +15,13 @@ import numpy as np
 
 from avsr_torch.hmm.kernels.cpu.launch import inlined, kernel
 from avsr_torch.language import composition_cpu
-from avsr_torch.language.composition_cpu import first_slot, leads_to_word, moves, take
+from avsr_torch.language.composition_cpu import NODE_MASK, first_at_least, first_slot, leads_to_word, moves, take
 
 _STAYED, _MOVED, _CLOSED = 0, 1, 2  # what a token did in this frame; the last is to end a segment
 _FEW_ARCS = 6
+# As shares of the beam, where the search looks ahead in context: how far outside it a word may be by its unigram and
+# still be looked up, and how fast a beam that `max_active` has narrowed may widen again.
+_SLACK, _BEAM_GROWTH = 1 / 6, 0.05
 
 # Numba checks only a kernel's own file for changes.
 _INLINED = sha256(Path(composition_cpu.__file__).read_bytes()).hexdigest()[:12]
@@ -72,8 +75,35 @@ def _first_reading(arcs: Any, first: int, end: int, column: int) -> int:
 
 
 @inlined
+def _look_ahead(lexicon: Any, language: Any, successors: Any, arc: Any, node: int, memos: Any) -> Any:
+    """The memo of what an n-gram model's `node` makes of the words below the target of `arc`.
+
+    A history that has none of those words backs off at once, so that its tokens meet those of other such histories
+    (Nolden, Ney and Schlueter, 2011).
+    """
+    memo, main = memos[first_slot(arc.span, node, len(memos) - 1)], language.main
+    if memo.span == arc.span and memo.asked == node:
+        return memo
+    memo.span, memo.asked, memo.node, memo.log_backoff = arc.span, node, -1, 0.0
+    lowest, beyond = lexicon.ranges[arc.target, 0], lexicon.ranges[arc.target, 1]
+    best, log_backoff = -inf, 0.0
+    while node > 0:
+        end = successors.firsts[node + 1]
+        index = first_at_least(successors.spellings, successors.firsts[node], end, lowest)
+        while index < end and successors.spellings[index] < beyond:
+            if memo.node < 0:
+                memo.node, memo.log_backoff = node, log_backoff
+            best, index = max(best, log_backoff + language.weight * successors.log_weights[index]), index + 1
+        log_backoff, node = log_backoff + language.weight * main.log_backoffs[node], main.backoffs[node]
+    if memo.node < 0:
+        memo.node, memo.log_backoff = 0, log_backoff
+    memo.log_gain = max(best - arc.log_expected, log_backoff if node == 0 else -inf)
+    return memo
+
+
+@inlined
 def _extend(
-    lexicon: Any, language: Any, plan: Any, frame: Any, tokens: Any, active: int, slots: Any
+    lexicon: Any, language: Any, plan: Any, frame: Any, tokens: Any, active: int, slots: Any, memos: Any
 ) -> tuple[int, float]:
     """Write the next frame's tokens after the `active` ones. Return where they end, and their best score.
 
@@ -81,6 +111,13 @@ def _extend(
     """
     num_states, count, best, cutoff, index = len(lexicon.columns), active, -inf, -inf, -1
     top, highest, second = _two_highest(frame)
+    beam, in_context = plan.beam, len(memos) > 0
+    slack = _SLACK * beam if in_context else 0.0
+    if in_context and active >= plan.max_active:  # a wider one would only make tokens to be dropped
+        worst = inf
+        for token in tokens[:active]:
+            worst = min(worst, token.score)
+        beam = min(beam, tokens[0].score - worst + _BEAM_GROWTH * beam)
     while index + 1 < count:
         index += 1
         token = tokens[index]
@@ -90,23 +127,33 @@ def _extend(
         # Among many arcs, those that read the best column go first. With sharp scores no other can then survive.
         begin, end = lexicon.first_arcs[state], lexicon.first_arcs[state + 1]
         start, others = begin, inf
-        if end - begin > _FEW_ARCS:
+        if end - begin > _FEW_ARCS and not in_context:
             start, others = _first_reading(plan.arcs, begin, end, top), before + plan.log_most[state] + second
         for number in range(start, start + end - begin):
             arc = plan.arcs[np.uint32(number if number < end else number - end + begin)]
             if others <= cutoff and arc.column != top:
                 break
+            if in_context and not before + arc.log_weight + slack + highest > cutoff:
+                break
             hoped = before + arc.log_weight + (frame[np.uint32(arc.column)] if arc.column >= 0 else highest)
-            if not hoped > cutoff or not leads_to_word(lexicon, language, arc.target, context):
+            if not hoped + (slack if arc.span >= 0 or arc.opens >= 0 else 0.0) > cutoff or not leads_to_word(
+                lexicon, language, arc.target, context
+            ):
                 continue
-            text = token.text
+            text, shortened, log_ahead = token.text, context, token.log_ahead
+            if arc.span >= 0:
+                memo = _look_ahead(lexicon, language, plan.successors, arc, context & NODE_MASK, memos)
+                hoped += memo.log_gain - log_ahead
+                shortened, log_ahead = (context & ~NODE_MASK) | memo.node, memo.log_gain - memo.log_backoff
+            elif arc.opens >= 0:
+                hoped, log_ahead = hoped - log_ahead - arc.log_expected, 0.0
             if plan.nbest > 1:
                 text = text * plan.hashes[arc.writes, 0] + plan.hashes[arc.writes, 1]
             step = _CLOSED if arc.closes else _MOVED if arc.target != state else _STAYED
             first, last, log_shared, boosted = moves(language, context, arc.opens)
             for move in range(first, last):
-                following, log_own = take(language, context, move, boosted)
-                score = hoped + log_shared + log_own - arc.log_expected
+                following, log_own = take(language, shortened, move, boosted)
+                score = hoped + log_shared + log_own
                 if not score > cutoff:
                     continue
                 if count == len(tokens):
@@ -114,12 +161,12 @@ def _extend(
                 if arc.column < 0:
                     score -= highest
                 elif score > best:
-                    best, cutoff = score, score - plan.beam
+                    best, cutoff = score, score - beam
                 place = _place(tokens, slots, count, arc.target, following, text, score, plan.nbest)
                 if place >= 0:
                     new = tokens[place]
                     new.state, new.context, new.text, new.score = arc.target, following, text, score
-                    new.record, new.step = token.record, max(step, token.step)
+                    new.record, new.step, new.log_ahead = token.record, max(step, token.step), log_ahead
                     count += place == count
     return count, best
 
@@ -152,6 +199,7 @@ def advance(
     active: int,
     slots: np.ndarray,  # a hash table of indices into `tokens`; all -1 between frames
     counts: np.ndarray,  # scratch for a histogram
+    memos: Any,  # a hash table of the latest results of `_look_ahead`
     records: Any,
     written: int,
     time: int,  # of the first frame
@@ -159,7 +207,7 @@ def advance(
     """Return the frames done, the new `active` and `written`, and the room in `tokens` or `records` that is lacking."""
     num_states = len(lexicon.columns)
     for done in range(len(scores)):
-        count, best = _extend(lexicon, language, plan, scores[done], tokens, active, slots)
+        count, best = _extend(lexicon, language, plan, scores[done], tokens, active, slots, memos)
         for index in range(active, count):
             slots[tokens[index].slot] = -1
         if count == len(tokens) or written + count > len(records):

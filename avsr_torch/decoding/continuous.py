@@ -27,7 +27,7 @@ MARGIN = 20
 
 # For phones or letters under an n-gram model. The beam is in nats of that model, before its weight.
 # Chosen on LibriSpeech's dev set.
-_BEAM, _MAX_ACTIVE, _LEAST_WEIGHT = 12.0, 6000, 3.0
+_BEAM, _MAX_ACTIVE, _LEAST_WEIGHT = 12.0, 4000, 3.0
 _HASTY_BEAM, _HASTY_ACTIVE = 0.75, 0.25
 
 

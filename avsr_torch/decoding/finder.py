@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from avsr_torch.decoding.beam import BeamSearch
-from avsr_torch.decoding.beam_plan import NO_HASHES, Plan, planned_arcs, text_hashes
+from avsr_torch.decoding.beam_plan import NO_HASHES, UNIGRAMS_ONLY, Plan, planned_arcs, text_hashes
 from avsr_torch.decoding.exact import ExactSearch, best_paths, graph_for
 from avsr_torch.decoding.hypothesis import Path
 from avsr_torch.decoding.space import MAX_ARCS, SearchSpace
@@ -84,7 +84,8 @@ class PathFinder:
         if self._is_exact(nbest):
             beam, max_active = inf, sys.maxsize
         hashes = self._hashes if nbest > 1 else NO_HASHES
-        return BeamSearch(self.space.composition, Plan(*self._arcs, hashes, beam, min(max_active, sys.maxsize), nbest))
+        plan = Plan(*self._arcs, hashes, beam, min(max_active, sys.maxsize), nbest, self.space.successors)
+        return BeamSearch(self.space.composition, plan)
 
     @cached_property
     def _expansion(self) -> Expansion | None:
@@ -97,7 +98,9 @@ class PathFinder:
 
     @cached_property
     def _arcs(self) -> tuple[np.ndarray, np.ndarray]:
-        return planned_arcs(self.space.composition, self.settings.word_penalty)
+        return planned_arcs(
+            self.space.composition, self.settings.word_penalty, self.space.successors is not UNIGRAMS_ONLY
+        )
 
     @cached_property
     def _hashes(self) -> np.ndarray:

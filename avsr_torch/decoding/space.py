@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import inf
 
+from avsr_torch.decoding.beam_plan import UNIGRAMS_ONLY, Successors, successors
 from avsr_torch.decoding.boosting import FORESEEN, Boost, boost_automaton
-from avsr_torch.decoding.units import Settings, Task, Units
+from avsr_torch.decoding.units import Settings, Subwords, Task, Units
 from avsr_torch.language import Grammar, GrammarError, NGram
 from avsr_torch.language.automaton import UNKNOWN, WordAutomaton
 from avsr_torch.language.composition import Composition, Expansion
@@ -63,6 +64,14 @@ class SearchSpace:
             log_unknown = self._lm_weight * (_LOG_UNKNOWN - own), self._lm_weight * _LOG_LETTER
         lexicon = self.units.lexicon(self._words, False, log_unknown)
         return Composition(lexicon, self.automaton, self._lm_weight, self._boost)
+
+    @cached_property
+    def successors(self) -> Successors:
+        """A CTC model's scores are so sharp that looking ahead by unigrams serves as well."""
+        in_context = (
+            self.task == "ngram" and isinstance(self.units, Subwords) and len(self.composition.lexicon.spellings)
+        )
+        return successors(self.composition) if in_context else UNIGRAMS_ONLY
 
     @cached_property
     def summed(self) -> tuple[Composition, Expansion]:

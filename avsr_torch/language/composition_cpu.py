@@ -14,7 +14,7 @@ NODE_MASK = (1 << NODE_BITS) - 1
 
 
 @inlined
-def _first_at_least(values: np.ndarray, first: int, end: int, wanted: int) -> int:
+def first_at_least(values: np.ndarray, first: int, end: int, wanted: int) -> int:
     size = end - first + 1
     while size > 1:
         half = size >> 1
@@ -33,7 +33,7 @@ def _find(automaton: Any, node: int, word: int) -> tuple[int, int, float]:
         if first < guess < end and automaton.words[guess - 1] < word <= automaton.words[guess]:
             first = last = guess
         else:
-            first = last = _first_at_least(automaton.words, first, end, word)
+            first = last = first_at_least(automaton.words, first, end, word)
         while last < end and automaton.words[last] == word:
             last += 1
         if first < last or automaton.backoffs[node] < 0:
@@ -71,7 +71,7 @@ def leads_to_word(lexicon: Any, language: Any, state: int, context: int) -> bool
         return True
     node = context & NODE_MASK
     end = language.first_allowed[node + 1]
-    found = _first_at_least(language.allowed, language.first_allowed[node], end, lexicon.ranges[state, 0])
+    found = first_at_least(language.allowed, language.first_allowed[node], end, lexicon.ranges[state, 0])
     return found < end and language.allowed[found] < lexicon.ranges[state, 1]
 
 

@@ -102,10 +102,12 @@ def test_a_grammar_sums_its_sentences_in_the_prefix_tree_and_expanded(models):
 
 
 @pytest.mark.parametrize("language", [Grammar.word_loop(set(WORDS) - {"abb"}), NGram.estimate([*TEXTS, ["abb"]])])
-def test_the_beam_finds_the_words_and_the_times_of_the_exact_search(models, language):
+def test_the_beam_finds_the_words_and_the_score_of_the_exact_search(models, language):
     scores = 3 * torch.randn(8, 60, models.num_columns)
     exact, beam = (Decoder(models.graphs(), language, search=each).decode(scores) for each in ("exact", "beam"))
-    assert [each[0].segments for each in beam] == [each[0].segments for each in exact]
+    assert [each[0].score for each in beam] == pytest.approx([each[0].score for each in exact], abs=1e-4)
+    texts = [[each[0].text.replace("abb", "ab") for each in found] for found in (beam, exact)]  # homophones may tie
+    assert texts[0] == texts[1]
     assert len({word.word for each in exact for word in each[0].words}) > 4
     if isinstance(language, Grammar):
         network = models.lexicon().expand(language)

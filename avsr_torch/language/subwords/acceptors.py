@@ -64,7 +64,8 @@ def of_vocabulary(words: Sequence[list[Spelling]]) -> tuple[Acceptor, np.ndarray
 
     A unit's HMM depends on the next unit, so words share an edge only if they share the next one too. From where it
     shares none, a word is known. Its last unit has an HMM for each unit that may follow, and words that end in the
-    same two units share those, as a `TAIL`.
+    same two units share those, as a `TAIL`. Words of one or two units are known at their last, since all that can
+    begin a word is tried so often.
     """
     spellings = sorted((units, entry, log_weight) for entry, ways in enumerate(words) for units, log_weight in ways)
     lengths = np.array([len(each[0]) for each in spellings])
@@ -72,19 +73,19 @@ def of_vocabulary(words: Sequence[list[Spelling]]) -> tuple[Acceptor, np.ndarray
     units = np.full((len(spellings), max(lengths.max(), 2)), -1)
     units[np.arange(units.shape[1]) < lengths[:, None]] = list(chain.from_iterable(each[0] for each in spellings))
 
-    rows, longer = np.arange(len(spellings)), lengths > 1
+    rows, longer = np.arange(len(spellings)), lengths > 2
     endings, tails = np.unique(units[rows[longer, None], lengths[longer, None] - [2, 1]], axis=0, return_inverse=True)
     ends = np.zeros(len(spellings), np.int64)  # the node at which each word's own edges end
     ends[longer] = 1 + tails
     parts: list[tuple] = [(1 + np.arange(len(endings)), 0, endings[:, 1], LAST, TAIL, 0.0, -1, -1)]
     reached, known, nodes = np.zeros(len(spellings), np.int64), np.zeros(len(spellings), bool), 1 + len(endings)
-    for depth in range(units.shape[1] - 1):
-        rows = rows[np.maximum(lengths[rows] - 1, 1) > depth]
-        prefixes, last = units[rows, : depth + 2], lengths[rows] <= depth + 2
+    for depth in range((edge_counts := lengths - longer).max()):
+        rows = rows[edge_counts[rows] > depth]
+        prefixes, last = units[rows, : depth + 2], edge_counts[rows] == depth + 1
         begins = np.r_[True, (prefixes[1:] != prefixes[:-1]).any(1) | last[:-1]]
         first, final = rows[begins], rows[np.r_[begins[1:], True]]
         own, targets = first == final, np.where(last[begins], ends[first], nodes + np.arange(len(first)))
-        place = FIRST * (depth == 0) + LAST * (lengths[first] == 1)
+        place = FIRST * (depth == 0) + LAST * (lengths[first] == depth + 1)
         log_weights = np.where(own & ~known[first], log_ways[first], 0.0)
         spans = np.where(own, -1, [first, final + 1])
         parts.append((reached[first], targets, units[first, depth], place, np.where(own, entries[first], -1)))

@@ -29,7 +29,7 @@ class Moves(NamedTuple):
 
     @classmethod
     def of(cls, graphs: Sequence[Graph]) -> tuple["Moves", Tensor]:
-        """Of the units' graphs, which have no junctions; and the pool, whose last weight is 0."""
+        """Of the units' graphs, which have no junctions and no arc back; and the pool, whose last weight is 0."""
         rows, pool = [], []
         for unit, graph in enumerate(graphs):
             states, outside = np.arange(graph.num_states), np.full(graph.num_states, -1)
@@ -58,6 +58,10 @@ class Links(NamedTuple):
     def part(self, chosen: np.ndarray) -> "Links":
         return Links._make(each[chosen] for each in self)
 
+    def distinct(self) -> "Links":
+        """Without the repeats that come of shared states."""
+        return self.part(np.unique(self.sources * (int(self.targets.max()) + 1) + self.targets, True)[1])
+
     def log_weights(self, pool: Tensor) -> Tensor:
         first, second = (pool[torch.from_numpy(each).to(pool.device)] for each in (self.first, self.second))
         return first + second + torch.from_numpy(self.log_constants).to(pool)
@@ -79,22 +83,28 @@ class Wiring(NamedTuple):
 
 def wire(acceptor: Acceptor, hmms: np.ndarray, columns: np.ndarray, moves: Moves) -> Wiring:
     """`hmms` and `columns` are those of a `Tying`."""
-    edges, models, ways_in, ways_out = _copies(acceptor, hmms)
+    edges, models, families, ways_in, ways_out = _copies(acceptor, hmms)
     units = acceptor.units[edges]
     sizes = moves.sizes[units]
     firsts, owners = sizes.cumsum() - sizes, np.arange(len(edges)).repeat(sizes)
+    places = np.arange(len(owners)) - firsts[owners]
+    states, kept = _shared_states(
+        families[owners], places, _runs(columns, models)[families[owners] % 2, owners, places]
+    )
 
     def links(copies: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, Links]:
         which, row = matches(units[copies], rows[:, 0])
-        first, none = firsts[copies[which]], np.full(len(row), -1)
-        found = Links(first + rows[row, 1], first + rows[row, 2], rows[row, 3], none, np.zeros(len(row)), none)
-        return which, edges[copies[which]], found
+        sources, targets = states[firsts[copies[which]] + rows[row, 1:3].T.clip(min=0)]
+        none = np.full(len(row), -1)
+        return which, edges[copies[which]], Links(sources, targets, rows[row, 3], none, np.zeros(len(row)), none)
 
     gates, numbers = np.unique(np.r_[ways_in[1], ways_out[1]], return_inverse=True)
     which, edge, entering = links(ways_in[0], moves.entering)
-    entering = entering._replace(sources=numbers[which], log_constants=acceptor.log_weights[edge], entered=edge)
+    entering = entering._replace(
+        sources=numbers[which], log_constants=acceptor.log_weights[edge], entered=edge
+    ).distinct()
     which, _, leaving = links(ways_out[0], moves.leaving)
-    leaving = leaving._replace(targets=numbers[ways_in.shape[1] + which])
+    leaving = leaving._replace(targets=numbers[ways_in.shape[1] + which]).distinct()
 
     nodes, kinds = np.divmod(gates, _kinds(len(hmms)))
     initial = entering.part((np.isin(nodes, acceptor.starts) & (kinds == _AFTER_SILENCE))[entering.sources])
@@ -106,13 +116,35 @@ def wire(acceptor: Acceptor, hmms: np.ndarray, columns: np.ndarray, moves: Moves
     before, after = leaving.part(~meets[leaving.targets]), entering.part(~meets[entering.sources])
     before, after = map(Links.part, (before, after), matches(before.targets, after.sources))
     parts = (
-        links(np.arange(len(edges)), moves.inside)[2],
+        links(np.arange(len(edges)), moves.inside)[2].distinct(),
         after._replace(sources=before.sources, second=before.first),
         entering._replace(sources=junctions[entering.sources]).part(meets[entering.sources]),
         leaving._replace(targets=junctions[leaving.targets]).part(meets[leaving.targets]),
     )
-    read = columns[models[owners], np.arange(len(owners)) - firsts[owners]]
-    return Wiring(read, edges[owners], nodes[meets], Links._make(map(np.concatenate, zip(*parts))), initial, final)  # noqa: B905
+    arcs = Links._make(map(np.concatenate, zip(*parts, strict=True)))
+    return Wiring(columns[models[owners[kept]], places[kept]], edges[owners[kept]], nodes[meets], arcs, initial, final)
+
+
+def _runs(columns: np.ndarray, models: np.ndarray) -> np.ndarray:
+    """`[2, copies, state]`: a number for each copy's columns up to each state, and one for those from each state on."""
+    distinct, copies = np.unique(models, return_inverse=True)
+    runs, width = np.zeros((2, len(distinct), columns.shape[1]), np.int64), int(columns.max()) + 2
+    for own, order in zip(runs, (1, -1), strict=True):
+        so_far = np.zeros(len(distinct), np.int64)
+        for state in range(columns.shape[1])[::order]:
+            own[:, state] = so_far = np.unique(so_far * width + columns[distinct, state] + 1, return_inverse=True)[1]
+    return runs[:, copies]
+
+
+def _shared_states(families: np.ndarray, places: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each state of each copy, and one of those states for each number.
+
+    The copies of a family have one way in, and share states until their columns differ; or one way out, and the reverse.
+    """
+    keys = (families * (int(places.max()) + 1) + places) * (int(runs.max()) + 1) + runs
+    _, kept, states = np.unique(keys, True, True)
+    order = kept.argsort()  # each copy's own states stay neighbours, which the engine runs fastest
+    return order.argsort()[states], kept[order]
 
 
 def _kinds(num_units: int) -> int:
@@ -121,7 +153,10 @@ def _kinds(num_units: int) -> int:
 
 
 def _copies(acceptor: Acceptor, hmms: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The edge and the HMM of each copy of an edge; and pairs `[2, n]` of a copy and a gate, into it and out of it."""
+    """The edge, the HMM and the family of each copy; and pairs `[2, n]` of a copy and a gate, in and out.
+
+    A *family* is the copies of an edge with one left neighbour, and then its number is even, or with one right one.
+    """
     sources, targets, units, places, *_ = acceptor
     count, silence = len(hmms), len(hmms) - 1
     ends = np.flatnonzero(acceptor.log_final > -inf)
@@ -129,8 +164,8 @@ def _copies(acceptor: Acceptor, hmms: np.ndarray) -> tuple[np.ndarray, ...]:
     departing = np.unique(np.r_[sources * count + units, ends * count + silence])
     spoken, quiet = np.flatnonzero(units != silence), np.flatnonzero(units == silence)
     edge, left = matches(sources[spoken], arriving // count)
-    many_lefts = np.bincount(edge, minlength=len(spoken))[edge] > 1
     pair, right = matches(targets[spoken[edge]], departing // count)
+    has_one_right = np.bincount(pair)[pair] == 1
     edge, left, right = spoken[edge[pair]], arriving[left[pair]] % count, departing[right] % count
     unit = units[edge]
 
@@ -138,15 +173,16 @@ def _copies(acceptor: Acceptor, hmms: np.ndarray) -> tuple[np.ndarray, ...]:
         kinds = np.where(after == silence, _BEFORE_SILENCE, 2 + before * count + after)
         return nodes * _kinds(count) + np.where(before == silence, _AFTER_SILENCE, kinds)
 
-    # Contexts with one HMM share a copy only if they have one neighbour in common too, or it would add paths.
-    common = np.r_[np.where(many_lefts[pair], right, left), np.zeros_like(quiet)]
+    # Contexts with one HMM share a copy only within a family, or it would add paths.
+    families = np.r_[2 * (edge * count + np.where(has_one_right, right, left)) + has_one_right, 2 * quiet * count]
     models = np.r_[hmms[unit, left, right, places[edge]], np.full(len(quiet), hmms[-1, 0, 0, 0])]
     edges = np.r_[edge, quiet]
-    _, chosen, copies = np.unique((edges * count + common) * (int(models.max()) + 1) + models, True, True)
+    _, chosen, copies = np.unique(families * (int(models.max()) + 1) + models, True, True)
     pause = sources[quiet] * _kinds(count)
     into = np.r_[gate(sources[edge], left, unit), pause + _AFTER_SILENCE, pause + _BEFORE_SILENCE]
     out_of = np.r_[gate(targets[edge], unit, right), pause + _AFTER_SILENCE]
-    return edges[chosen], models[chosen], _distinct(np.r_[copies, copies[len(edge) :]], into), _distinct(copies, out_of)
+    ways_in = _distinct(np.r_[copies, copies[len(edge) :]], into)
+    return edges[chosen], models[chosen], families[chosen], ways_in, _distinct(copies, out_of)
 
 
 def _distinct(copies: np.ndarray, gates: np.ndarray) -> np.ndarray:
