@@ -199,7 +199,7 @@ class Recognizer(nn.Module):
         """A recogniser that shares these weights, for the one speaker of `clips`. It needs no transcripts.
 
         A model from speaker-adaptive training otherwise adapts to each recording that it transcribes, and never while
-        it listens or aligns. With no clips, or under 5 s of speech, the result treats all speakers alike.
+        it listens or aligns. With no clips, or under 3 s of speech, the result treats all speakers alike.
         """
         if isinstance(clips, str | PathLike | Mapping):
             raise InputError(f"expected a list of clips, got one {type(clips).__name__}")

@@ -17,12 +17,13 @@ from avsr_torch.recognition.observations import Observations
 from avsr_torch.recognition.pipeline import Pipeline
 from avsr_torch.recognition.scoring import Scorer
 
-MOST_FRAMES = 120 * FRAME_RATE
+MOST_FRAMES = 90 * FRAME_RATE
 """Of one speaker, that a transform is estimated from. More gain next to nothing."""
 
 # Chosen on the dev sets of AN4 and LibriSpeech.
-FEWEST_FRAMES = 500  # of speech; with fewer, the speaker-independent Gaussians do better
-_PRIOR, _ROUNDS = 100.0, 2
+FEWEST_FRAMES = 300  # of speech; with fewer, a transform gains nothing over the speaker-independent Gaussians
+PASSES = 2  # of recognition before the last, each of which gives a better transform
+_PRIOR, _ROUNDS = 30.0, 3
 _WINDOW = 10  # seconds
 
 Aligned = tuple[Tensor, Tensor]
@@ -62,20 +63,26 @@ def transforms_for(passes: Mapping[str, Pipeline], recordings: Sequence[Any]) ->
     """By stream, the map of the one speaker of `recordings`. `passes` has the pipeline that reads each stream alone."""
     found = {}
     for name, pipeline in passes.items():
-        stream, frames, columns = pipeline.streams[name], [], []
         with torch.autocast(pipeline.device.type, enabled=False):
-            for excerpt in _excerpts(recordings, stream.source):
-                if (signal := stream(extract(stream.source, excerpt).to(pipeline.device))).valid.any():
-                    frames.append({name: signal})
-            if sum(len(each[name].valid) for each in frames) < FEWEST_FRAMES:
-                continue
-            for each in frames:
-                best = first_pass(pipeline, Observations.collate([each]))[0].to(pipeline.device)
-                columns.append(best.masked_fill(~each[name].valid, -1))
-            heard = torch.cat([each[name].values for each in frames]), torch.cat(columns)
-            if (transform := transforms(pipeline.scorer, pipeline.words, name, [heard])[0]) is not None:
+            if (transform := _transform(pipeline, name, recordings)) is not None:
                 found[name] = transform
     return found
+
+
+def _transform(pipeline: Pipeline, name: str, recordings: Sequence[Any]) -> Tensor | None:
+    stream, transform = pipeline.streams[name], None
+    signals = (stream(extract(stream.source, each).to(pipeline.device)) for each in _excerpts(recordings, stream.source))
+    heard = [each for each in signals if each.valid.any()]
+    if sum(len(each.valid) for each in heard) < FEWEST_FRAMES:
+        return None
+    for _ in range(PASSES):
+        columns = []
+        for each in heard:
+            observations = Observations.collate([{name: each}]).with_transforms(name, [transform])
+            columns.append(first_pass(pipeline, observations)[0].to(pipeline.device).masked_fill(~each.valid, -1))
+        aligned = torch.cat([each.values for each in heard]), torch.cat(columns)
+        (transform,) = transforms(pipeline.scorer, pipeline.words, name, [aligned])
+    return transform
 
 
 def _excerpts(recordings: Sequence[Any], source: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from avsr_torch.recognition import Recognizer
-from avsr_torch.recognition.speaker import FEWEST_FRAMES, MOST_FRAMES, first_pass, transforms
+from avsr_torch.recognition.speaker import FEWEST_FRAMES, MOST_FRAMES, PASSES, first_pass, transforms
 from avsr_torch.training.data.batches import Batches, by_length
 from avsr_torch.training.data.corpus import Corpus
 from avsr_torch.training.data.examples import Batch, Example
@@ -46,7 +46,7 @@ def with_transforms(
 def adapted(
     model: Recognizer, corpus: Corpus, runner: Runner, examples: Sequence[Example], by_speaker: bool = True
 ) -> list[Example]:
-    """The same without their text: a first pass recognises some of each speaker's clips."""
+    """The same without their text: first passes recognise some of each speaker's clips."""
     if not (stream := next((name for name in model.scorer.adapted if name in corpus.streams), None)):
         return list(examples)
     chosen = [index for own in _speakers(examples, by_speaker) for index in _sample(examples, own)]
@@ -55,11 +55,13 @@ def adapted(
         columns = first_pass(model.pipeline(stream), batch.observations).int()
         return [row[: each.length].clone() for row, each in zip(columns, batch.examples, strict=True)]
 
-    batches = corpus.batches([replace(examples[index], transforms={}) for index in chosen], [stream])
-    paths = dict(zip(chosen, runner.map("first pass", model, batches, compute), strict=True))
-    guessed = [replace(each, alignment=paths.get(index, each.alignment)) for index, each in enumerate(examples)]
-    found = with_transforms(model, corpus, runner, guessed, by_speaker)
-    return [replace(each, transforms=own.transforms) for each, own in zip(examples, found, strict=True)]
+    guessed = list(examples)
+    for _ in range(PASSES):
+        batches = corpus.batches([guessed[index] for index in chosen], [stream])
+        for index, columns in zip(chosen, runner.map("first pass", model, batches, compute), strict=True):
+            guessed[index] = replace(guessed[index], alignment=columns)
+        guessed = with_transforms(model, corpus, runner, guessed, by_speaker)
+    return [replace(each, transforms=own.transforms) for each, own in zip(examples, guessed, strict=True)]
 
 
 def _speakers(examples: Sequence[Example], by_speaker: bool) -> list[list[int]]:

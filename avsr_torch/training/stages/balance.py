@@ -24,8 +24,9 @@ from avsr_torch.training.stages.cross_fitting import CrossFitting
 # Of settings that tie, the first wins, and those that a fusion has already come first.
 _SCALES = (1.0, 0.5, 2.0, 0.25)
 _PENALTIES = (0.0, 10.0, 30.0, 100.0)
-# An n-gram model keeps its weight meanwhile. Its searches are slower, and its best settings lie closer together.
-_LM_SCALES, _LM_PENALTIES = (1.0, 0.8, 1.25), (0.0, 15.0)
+# Under an n-gram model, which keeps its weight meanwhile, searches are slow and errors change little. So fewer pairs of a
+# scale and a penalty are tried, with the penalty in nats of that model.
+_WITH_LM = (1.0, 1.5), (1.0, 0.0), (0.75, 2.0), (1.33, 1.0)
 
 
 @dataclass
@@ -57,7 +58,9 @@ def balance(
             scores = model.scorer(batch.observations, streams)
             return {name: _errors(model, fusion, scores, batch) for name, fusion in fusions.items()}
 
-        batches = corpus.decoding_batches([each for each in examples if each.utterance in half], model.streams)
+        # A beam holds few scores, and shares the clips of a batch among threads.
+        batched = corpus.decoding_batches if model.lm is None else corpus.batches
+        batches = batched([each for each in examples if each.utterance in half], model.streams)
         modules = nn.ModuleList([model, *stand_ins.values()])
         none = {name: torch.zeros(len(_candidates(model, each))) for name, each in fusions.items()}
         return runner.total("tuning on half of the dev clips", modules, batches, collect) or none
@@ -74,8 +77,9 @@ def balance(
 
 def _candidates(model: Recognizer, fusion: Fusion) -> list[tuple[float, float]]:
     """Scales and penalties."""
-    scales, penalties = (_SCALES, _PENALTIES) if model.lm is None else (_LM_SCALES, _LM_PENALTIES)
-    return list(product(scales, dict.fromkeys([fusion.word_penalty, *penalties])))
+    if model.lm is not None:
+        return [(scale, penalty * model.pipeline(fusion).lm_weight) for scale, penalty in _WITH_LM]
+    return list(product(_SCALES, dict.fromkeys([fusion.word_penalty, *_PENALTIES])))
 
 
 def _errors(model: Recognizer, fusion: Fusion, scores: Scores, batch: Batch) -> Tensor:

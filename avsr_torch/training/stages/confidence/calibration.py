@@ -20,6 +20,7 @@ from avsr_torch.recognition.robust import RobustMixture
 from avsr_torch.recognition.scoring import Scores
 from avsr_torch.training.data.copies import AugmentedExample, extracted, held_out_copies
 from avsr_torch.training.data.examples import Batch
+from avsr_torch.training.data.selection import spread
 from avsr_torch.training.running.passes import Statistics
 from avsr_torch.training.stages.confidence.thresholds import Outcome, thresholds
 from avsr_torch.training.stages.context import Context
@@ -27,7 +28,7 @@ from avsr_torch.training.stages.context import Context
 log = logging.getLogger(__name__)
 
 _FEWEST_CLIPS = 20
-_OPEN_COPIES = 3  # clips for each copy
+_OPEN_FRAMES, _OPEN_COPIES = 25_000, 3  # of dev clips, and those clips for each copy
 _COMMAND_WORDS = 3  # at most, on average
 _COPIES_FOR_OTHERS = 150  # at most; only the default fusion has thresholds, which need more
 _COUNTS = {"original": 4.0, "faint": 1.0, "noisy": 1.0, "empty": 2.0}  # how many utterances a copy stands for
@@ -96,12 +97,11 @@ class Calibration:
 
     def _held_out(self, context: Context) -> list[AugmentedExample]:
         medium = next(iter(context.model.streams.values())).source.medium
+        dev, copies = context.dev, self.copies
         if context.model.constraint is None:  # a search among any words is slow, and slower still in noise
-            made = held_out_copies(
-                context.dev, min(self.copies, len(context.dev) // _OPEN_COPIES), medium, context.seed
-            )
-        else:
-            made = held_out_copies(context.dev, self.copies, medium, context.seed)
+            dev = spread(dev, [each.length for each in dev], _OPEN_FRAMES)
+            copies = min(copies, len(dev) // _OPEN_COPIES)
+        made = held_out_copies(dev, copies, medium, context.seed)
         return [each for each in extracted(made, context.corpus, "augmenting the dev clips") if each.example.usable]
 
     def _outcomes(self, context: Context, copies: Sequence[AugmentedExample]) -> Statistics:
