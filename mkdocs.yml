@@ -11,6 +11,7 @@ nav:
       - commands.md
       - data.md
       - training.md
+      - subwords.md
       - clusters.md
       - recognition.md
       - decoding.md

@@ -27,8 +27,8 @@ MARGIN = 20
 
 # For phones or letters under an n-gram model. The beam is in nats of that model, before its weight.
 # Chosen on LibriSpeech's dev set.
-_BEAM, _MAX_ACTIVE, _LEAST_WEIGHT = 12.0, 4000, 3.0
-_HASTY_BEAM, _HASTY_ACTIVE = 0.75, 0.25
+_BEAM, _MAX_ACTIVE, _LEAST_WEIGHT = 13.5, 8000, 3.0
+_HASTY_BEAM, _HASTY_ACTIVE = 0.75, 0.2
 
 
 class Utterance(NamedTuple):

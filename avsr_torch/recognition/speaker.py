@@ -71,7 +71,9 @@ def transforms_for(passes: Mapping[str, Pipeline], recordings: Sequence[Any]) ->
 
 def _transform(pipeline: Pipeline, name: str, recordings: Sequence[Any]) -> Tensor | None:
     stream, transform = pipeline.streams[name], None
-    signals = (stream(extract(stream.source, each).to(pipeline.device)) for each in _excerpts(recordings, stream.source))
+    signals = (
+        stream(extract(stream.source, each).to(pipeline.device)) for each in _excerpts(recordings, stream.source)
+    )
     heard = [each for each in signals if each.valid.any()]
     if sum(len(each.valid) for each in heard) < FEWEST_FRAMES:
         return None

@@ -10,7 +10,7 @@ iterations: 4 # after each split
 joint_iterations: 2 # with all streams placing the frames together
 joint_alignment: false # whether the later stages get the alignment of all streams together, or of the first
 variance_floor: 0.01 # as a share of each feature's overall variance
-prior_count: 100.0 # frames' worth of pull on each variance towards the pooled one
+prior_count: {words: 100.0, subwords: 25.0} # frames' worth of pull on each variance towards the pooled one
 concatenate: true # train the emissions that fusion=concat needs
 subwords: # for units=phones and units=letters
   _target_: avsr_torch.training.stages.subwords.settings.SubwordSettings

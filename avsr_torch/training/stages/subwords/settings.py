@@ -1,12 +1,12 @@
 """The settings of sub-word models."""
 
-import math
 from dataclasses import dataclass
 
 from avsr_torch.errors import InputError
 
-_LEAVES_PER_ROOT_FRAME = 1.4  # 700 tied states from 40 minutes of speech, and 2,000 from 5 hours
-_FRAMES_PER_GAUSSIAN, _MOST_MIXTURES = 60, 32
+# Chosen on the dev sets of AN4 and LibriSpeech: 650 tied states from 40 minutes of speech, and 2,300 from 5 hours.
+_LEAVES, _LEAVES_POWER = 0.4, 0.6
+_FRAMES_PER_GAUSSIAN, _MOST_MIXTURES = 75, 32
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SubwordSettings:
             raise InputError(f"model.subwords needs leaves and fewest_frames from 1 up, got {self}")
 
     def leaves_for(self, frames: int) -> int:
-        return self.leaves or round(_LEAVES_PER_ROOT_FRAME * math.sqrt(frames))
+        return self.leaves or round(_LEAVES * frames**_LEAVES_POWER)
 
 
 def affordable_mixtures(frames: int, leaves: int) -> int:
