@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
@@ -24,6 +25,22 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Makes a folder by `make(folder)` only once, however many processes run the tests."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def folder_of(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (done := shared / f"{name}.done").exists():
+                make(shared / name)
+                done.touch()
+        return shared / name
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
 def synthetic(tmp_path_factory):
     """A small corpus of drawn talking faces."""
     from avsr_torch.data.synthetic import write_corpus
@@ -33,10 +50,11 @@ def synthetic(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def synthetic_run(synthetic, tmp_path_factory):
+def synthetic_run(synthetic, once):
     """The output folder of `avsr train` on that corpus, with default settings. Tests must not change it."""
     from tests.commands import DRAWN_FACE, avsr
 
-    directory = tmp_path_factory.mktemp("run")
-    assert avsr("train", *synthetic.files, *DRAWN_FACE, "data.workers=0", f"output_dir={directory}") == 0
-    return directory
+    def train(directory):
+        assert avsr("train", *synthetic.files, *DRAWN_FACE, "data.workers=0", f"output_dir={directory}") == 0
+
+    return once("synthetic-run", train)

@@ -32,6 +32,8 @@ SMALL_HYBRID += [
     "+stages.networks.streams.video.network.channels=[8,16]",
 ]
 
+AUDIO = "stages.networks.streams.audio"
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -205,12 +207,25 @@ def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path,
     assert pretended.calls > 1000
 
 
-@pytest.mark.parametrize("kind", [[], [*SMALL_HYBRID, *epochs(12)]], ids=["gaussians", "networks"])
+@pytest.mark.parametrize(
+    "kind", [[], [*SMALL_HYBRID, f"+{AUDIO}.network.width=64", *epochs(10)]], ids=["gaussians", "networks"]
+)
 def test_phones_train_adapt_and_fuse_on_the_device(synthetic, tmp_path, gpu, kind, request):
     if request.node.callspec.params["gpu"] == "pretended":
         request.getfixturevalue("trains_on_the_pretended_gpu")
-    test = f"data.test={synthetic.test}", "stages.confidence=null", "stages.weighting.epochs=1"
-    assert avsr("train", *synthetic.phones, *test, *kind, "trainer.precision=32-true", f"output_dir={tmp_path}") == 0
+    brief = "stages.confidence=null", "stages.weighting.epochs=1", "stages.weighting.copies=8", "model.mixtures=2"
+    assert (
+        avsr(
+            "train",
+            *synthetic.phones,
+            "grammar=null",
+            *brief,
+            *kind,
+            "trainer.precision=32-true",
+            f"output_dir={tmp_path}",
+        )
+        == 0
+    )
     model, clips = Recognizer.load(tmp_path / "model"), read_manifest(synthetic.dev)
     assert {"video", "weighted", "msp", "mwsp", "async", "adaptive", "async_adaptive"} < set(model.fusions)
     assert all(untied(model.scorer.emissions[name]).num_states <= model.words.num_columns for name in model.streams)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,10 @@ class TemporalNetwork(nn.Module):
             update = layer(torch.cat(_with_neighbours(norm(hidden), dilation), 2)).relu_()
             hidden = hidden + nn.functional.dropout(update, self.dropout, self.training)
         return self.last(hidden)
+
+
+large_temporal_network = partial(TemporalNetwork, width=320, dilations=(1, 1, 1, 2, 2, 2, 1))
+"""For the thousands of tied states of phones or letters."""
 
 
 class PictureNetwork(nn.Module):

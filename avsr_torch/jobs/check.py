@@ -17,7 +17,7 @@ from avsr_torch.training.data.corpus import LONGEST_CLIP, Corpus
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import sort_out
 from avsr_torch.training.recipe import Recipe
-from avsr_torch.training.units import missing_words
+from avsr_torch.training.units import MOST_MISSING, missing_words
 
 
 def check_corpus(config: DictConfig) -> tuple[dict[str, list[CheckedClip]], list[Finding]]:
@@ -44,9 +44,11 @@ def _read(config: DictConfig, fold: Fold) -> tuple[dict[str, list[CheckedClip]],
         grammar = recipe.grammar or Grammar.word_loop({word for example in examples for word in example.words})
         usable, faults = sort_out(examples, grammar, words := recipe.first_words(examples, grammar))
         if isinstance(words, SubwordModels) and name == "train":
-            unspelled = [f"{word} {count}" for word, count in missing_words(words, examples).most_common()]
+            missing = missing_words(words, examples)
+            too_many = missing.total() > MOST_MISSING * sum(len(each.words) for each in examples)
+            lines = [f"{word} {count}" for word, count in missing.most_common()]
+            unspelled = [Finding(too_many, "Words without a pronunciation, with their counts", lines)] if lines else []
         parts[name] = [CheckedClip.of(example, sources) for example in usable]
         unusable += faults
-    findings = find_faults(parts, recipe.grammar)
-    findings += [Finding(False, "Words without a pronunciation, with their counts", unspelled)] if unspelled else []
+    findings = [*find_faults(parts, recipe.grammar), *unspelled]
     return parts, [*findings, Finding(True, "Clips that can't be used", unusable)] if unusable else findings

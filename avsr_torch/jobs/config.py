@@ -71,7 +71,9 @@ def user_components(settings: Any) -> list[Any]:
     if not isinstance(settings, dict):
         return []
     target = str(settings.get("_target_", "avsr_torch."))
-    return ([] if target.startswith("avsr_torch.") else [locate(target)]) + user_components(list(settings.values()))
+    return ([] if target == "auto" or target.startswith("avsr_torch.") else [locate(target)]) + user_components(
+        list(settings.values())
+    )
 
 
 def plain(node: Any) -> Any:

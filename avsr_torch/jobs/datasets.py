@@ -61,7 +61,7 @@ def grammar(config: DictConfig) -> Grammar | None:
     """None leaves it to training, which derives one from its own transcripts."""
     if config.grammar is not None:
         return Grammar.read(str(config.grammar))
-    if "root" in config.data and not cuts_words(config.data):
+    if "root" in config.data and not cuts_words(config.data) and config.get("lm") is None:
         return Grammar.from_jsgf(GRID_GRAMMAR, "GRID's grammar")
     return None
 

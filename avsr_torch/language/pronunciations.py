@@ -72,6 +72,16 @@ class Pronunciations(Mapping[str, tuple[Pronunciation, ...]]):
             words.setdefault(word, []).append(way)
         return cls(words)
 
+    def without_stress(self) -> "Pronunciations":
+        """As `read` gives them by default."""
+        names = _without_stress(set(self.units))
+        return Pronunciations(
+            {
+                word: [way._replace(units=tuple(names.get(unit, unit) for unit in way.units)) for way in ways]
+                for word, ways in self._words.items()
+            }
+        )
+
     def to_dict(self) -> dict[str, list[Any]]:
         """As JSON: each pronunciation as a string of units, which is in a pair with its log weight unless that is 0."""
         return {

@@ -1,6 +1,7 @@
 """From the streams' scores to the scores that the decoder reads."""
 
 from collections.abc import Callable, Hashable, Mapping
+from statistics import mean
 from typing import Any, TypeVar
 
 import torch
@@ -29,7 +30,7 @@ class Fusion(nn.Module):
         scale: multiplies the rule's scores.
         word_penalty: nats that each word costs.
         confidence: as training calibrates it. Without one, an uncalibrated `Confidence` is used.
-        lm_weight: multiplies an n-gram model's log probabilities, beside the rule's scores as they are before `scale`.
+        lm_weight: multiplies an n-gram model's log probabilities, in units of `lm_unit`. None takes a usual one.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Fusion(nn.Module):
         scale: float = 1.0,
         word_penalty: float = 0.0,
         confidence: Confidence | None = None,
-        lm_weight: float = 10.0,
+        lm_weight: float | None = None,
     ) -> None:
         super().__init__()
         self.rule: Any = rule
@@ -54,6 +55,12 @@ class Fusion(nn.Module):
             fused = fused if self.scale == 1 else fused.mul_(self.scale)
         fused[..., self.silence(words)] += _SILENCE_WITHOUT_EVIDENCE * ~self.informed(scores).unsqueeze(-1)
         return fused
+
+    @property
+    def lm_unit(self) -> float:
+        """How large the fused scores are beside one stream's. A rule that has `dims` divides by them."""
+        dims = getattr(self.rule, "dims", None)
+        return self.scale / (mean(dims.values()) if isinstance(dims, Mapping) else 1)
 
     def informed(self, scores: Scores) -> Tensor:
         """`[B, T]`: the frames on which any of the rule's streams is valid."""

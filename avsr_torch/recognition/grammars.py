@@ -51,7 +51,9 @@ def read_lm(path: str | PathLike[str]) -> NGram:
 
 def read_pronunciations(given: Mapping[str, Any] | str | PathLike[str], keep_stress: bool = False) -> Pronunciations:
     try:
-        return Pronunciations(given) if isinstance(given, Mapping) else Pronunciations.read(given, keep_stress)
+        if not isinstance(given, Mapping):
+            return Pronunciations.read(given, keep_stress)
+        return Pronunciations(given) if keep_stress else Pronunciations(given).without_stress()
     except PronunciationError as error:
         raise InputError(str(error)) from None
 

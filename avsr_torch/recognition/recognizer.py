@@ -15,8 +15,11 @@ from avsr_torch.data.media import Clip
 from avsr_torch.data.media.arrays import Arrays, open_recording
 from avsr_torch.data.media.tensors import Values
 from avsr_torch.decoding.decoder import MAX_NBEST
+from avsr_torch.emissions import GaussianMixture
+from avsr_torch.emissions.tied import untied
 from avsr_torch.errors import InputError
 from avsr_torch.features.stream import Stream
+from avsr_torch.fusion import StreamGate
 from avsr_torch.language import Grammar, Network, NGram, Pronunciations, WordModels
 from avsr_torch.language.subwords.models import AnyWordModels
 from avsr_torch.recognition import storage
@@ -33,6 +36,9 @@ from avsr_torch.recognition.scoring import Scorer, check_emissions
 from avsr_torch.recognition.speaker import transforms_for
 from avsr_torch.recognition.transcript import Transcript
 from avsr_torch.recognition.transcription import transcribe
+
+# Before any tuning. The gate brings any streams' scores to one size, and a network's vary less than Gaussians' do.
+_LM_WEIGHTS = {"words": 10.0, "subwords": 14.0, "networks": 5.0, "gate": 10.0}
 
 
 class Recognizer(nn.Module):
@@ -159,10 +165,19 @@ class Recognizer(nn.Module):
         name = next((name for name, each in self.fusions.items() if each is chosen), type(chosen.rule).__name__)
         streams = {part: self.streams[part] for part in self.scorer.parts(chosen.streams)}
         threshold = self.threshold if self.rejecting is None or name in self.rejecting else 0.0
-        lm_weight = (chosen.lm_weight if self.lm_weight is None else self.lm_weight) * chosen.scale
-        language, weight = (self.grammar, 1.0) if self.lm is None else (self.lm, lm_weight)
+        language, weight = (self.grammar, 1.0) if self.lm is None else (self.lm, self._lm_weight(chosen))
         transforms = self._transforms or {}
         return Pipeline(name, streams, self.scorer, chosen, self.words, language, weight, threshold, transforms)
+
+    def _lm_weight(self, fusion: Fusion) -> float:
+        emissions = [untied(each) for name, each in self.scorer.emissions.items() if name in fusion.streams]
+        if isinstance(getattr(fusion.rule, "weighting", None), StreamGate):
+            usual = _LM_WEIGHTS["gate"]
+        elif not any(isinstance(each, GaussianMixture) for each in emissions):
+            usual = _LM_WEIGHTS["networks"]
+        else:
+            usual = _LM_WEIGHTS["words" if isinstance(self.words, WordModels) else "subwords"]
+        return fusion.lm_unit * next(each for each in (self.lm_weight, fusion.lm_weight, usual) if each is not None)
 
     def first_passes(self, fusion: str | Fusion | None = None) -> dict[str, Pipeline]:
         """For each speaker-adaptive stream that a fusion reads, the pipeline of that stream alone."""

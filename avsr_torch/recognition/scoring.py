@@ -1,5 +1,6 @@
 """From each stream's features to its emission scores."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +12,8 @@ from avsr_torch.features.checks import broken, check_module, shown, trial
 from avsr_torch.fusion import Concatenation
 from avsr_torch.hmm import Emissions
 from avsr_torch.recognition.observations import Observations, adapted
+
+log = logging.getLogger(__name__)
 
 
 def check_emissions(emissions: Emissions, dim: int, num_columns: int) -> None:
@@ -56,6 +59,12 @@ class Scorer(nn.Module):
         self.emissions = cast(dict[str, Any], nn.ModuleDict(emissions))
         self.adapted = cast(dict[str, Any], nn.ModuleDict(adapted))
         self.derived = {name: tuple(parts) for name, parts in (derived or {}).items()}
+
+    def stop_adapting(self, names: Iterable[str]) -> None:
+        """Call this when those emission models are trained further, or their stale counterparts would be used."""
+        for name in set(names) & set(self.adapted):
+            log.warning("The Gaussians of %s are trained further, and no longer adapt to a speaker by themselves", name)
+            del self.adapted[name]
 
     def parts(self, names: Iterable[str]) -> list[str]:
         """The streams whose features the emission models `names` read."""

@@ -1,6 +1,7 @@
 """From a recording to its transcript."""
 
 from dataclasses import replace
+from math import inf
 from typing import Any, cast
 
 import torch
@@ -10,6 +11,7 @@ from avsr_torch.data.media.arrays import ArrayRecording
 from avsr_torch.errors import InputError
 from avsr_torch.features import FRAME_RATE, AudioSource, Signal, Source
 from avsr_torch.features.checks import extract
+from avsr_torch.language import SubwordModels
 from avsr_torch.recognition.observations import Observations, describe_gap, sounding
 from avsr_torch.recognition.online import OnlineRecognizer, media_of, obstacle
 from avsr_torch.recognition.pipeline import Pipeline
@@ -33,8 +35,16 @@ def transcribe(pipeline: Pipeline, recording: Recording | ArrayRecording, nbest:
     """See `Recognizer.transcribe`."""
     with torch.autocast(pipeline.device.type, enabled=False):
         if isinstance(recording, Recording) and not obstacle(pipeline):
-            return _in_pieces(pipeline, recording, nbest)
-        return _whole(pipeline, recording, nbest)
+            found = _in_pieces(pipeline, recording, nbest)
+        else:
+            found = _whole(pipeline, recording, nbest)
+    rates = [cast(AudioSource, each.source).rate for each in pipeline.streams.values() if each.source.medium == "audio"]
+    if isinstance(pipeline.words, SubwordModels) and (recording.sample_rate or inf) < max(rates, default=0):
+        lack = (
+            f"is sampled at {recording.sample_rate} Hz, and lacks the high frequencies of the model's {max(rates)} Hz"
+        )
+        return replace(found, warnings=(*found.warnings, f"{recording.clip.path}: {lack}"))
+    return found
 
 
 def _in_pieces(pipeline: Pipeline, recording: Recording, nbest: int | None) -> Transcript:

@@ -62,7 +62,7 @@ class Adaptation:
         if unknown := model.words.missing(model.grammar.vocabulary):
             raise InputError(f"the model of init_from has no words {', '.join(unknown)}, and adapting adds none")
         model.lm = None if self.grammar else model.lm
-        model.scorer.adapted.clear()  # the Gaussians themselves will suit this speaker
+        model.scorer.stop_adapting(model.streams)
 
     @property
     def streams(self) -> Mapping[str, Stream]:

@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 _DEFAULTS = ("adaptive", "msp", "robust_audio")
 _UNIT_STATES = 3
 _USUAL_COLUMNS = 2000  # of sub-word models, which sizes a GPU's batches
-_SUBWORD_LM_WEIGHT = 14.0  # chosen on LibriSpeech's dev set
 _DEV_FRAMES = 10 * 60 * FRAME_RATE  # that sub-word models are tuned on, since each setting takes a search
 
 
@@ -100,7 +99,8 @@ class Recipe:
         words = self.first_words(transcripts, grammar)
         if isinstance(words, SubwordModels):
             report_gaps(words, transcripts[: len(parts[0])])
-            check_trained(words, () if is_open else grammar.vocabulary, "the grammar")
+            listed = "the grammar" if self.grammar else "the phrases to be recognised"
+            check_trained(words, () if is_open else grammar.vocabulary, listed)
         constraint = None if is_open and not whole else grammar
         with runner.scratch() as scratch:
             columns = self.settings.most_columns(grammar.vocabulary) if whole else _USUAL_COLUMNS
@@ -126,6 +126,7 @@ class Recipe:
                 model.lm = checked_lm(model.words, self.lm or NGram.estimate(each.words for each in train))
             lists_phrases = self.grammar is None and not is_open and selection.repeats_phrases(transcripts)
             known = selection.allowed(dev, model.constraint)
+            texts = {each.words for each in known}
             context = Context(
                 model,
                 replace(corpus, streams=model.streams),
@@ -136,7 +137,7 @@ class Recipe:
                 self.seed,
                 CrossFitting(dev),
                 dev_is_held_out=held_out,
-                out_of_vocabulary=[each for each in dev if each not in known],
+                out_of_vocabulary=[each for each in dev if each.words not in texts],
                 dev_grammar=Grammar.from_phrases(dict.fromkeys(e.words for e in train)) if lists_phrases else None,
             )
             for stage in train_gmm if whole else train_subwords, *self.stages:
@@ -219,8 +220,6 @@ class Recipe:
             # These rules divide each score by its stream's dimension. The scale gives that back.
             rules = {name: cast(FusionRule, make(dims=dims)) for name, make in self.rules.items()}
             fusions |= {name: Fusion(rule, mean(dims.values())) for name, rule in rules.items()}
-        for fusion in fusions.values() if isinstance(words, SubwordModels) else ():
-            fusion.lm_weight = _SUBWORD_LM_WEIGHT
         dims |= {name: sum(dims[part] for part in parts) for name, parts in derived.items()}
         scorer = Scorer({name: GaussianMixture(words.num_columns, dim) for name, dim in dims.items()}, derived)
         return Recognizer(streams, scorer, words, grammar, fusions, next(iter(fusions)))

@@ -8,6 +8,7 @@ from avsr_torch.data.corpora import Utterance
 from avsr_torch.errors import InputError, listing
 from avsr_torch.language import Grammar, Pronunciations, SubwordModels
 from avsr_torch.language.subwords.spelling import letters_of
+from avsr_torch.language.subwords.tying import MAX_UNITS
 from avsr_torch.recognition.grammars import quoted
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import repeats_phrases
@@ -18,7 +19,7 @@ UNITS = ("words", "phones", "letters")
 
 # Whole words need examples of every word, and many of each before they suit a new speaker.
 _FEWEST_TOKENS, _RARE, _RARE_SHARE, _MANY_SPEAKERS = 1000, 2, 0.05, 10
-_MOST_MISSING = 0.25  # of the words spoken; more point to the dictionary of another language
+MOST_MISSING = 0.25  # of the words spoken; more point to the dictionary of another language
 _LISTED = 50
 
 
@@ -30,6 +31,9 @@ def choose_units(utterances: Sequence[Utterance], has_dictionary: bool) -> tuple
     counts = Counter(word for each in examples for word in each.words)
     if counts.total() < _FEWEST_TOKENS or repeats_phrases(examples):
         return "words", "the corpus is small, or repeats a few phrases"
+    numbers = sum(count for word, count in counts.items() if any(map(str.isdigit, word))) / counts.total()
+    if numbers > _RARE_SHARE or len({letter for word in counts for letter in letters_of(word)}) > MAX_UNITS:
+        return "words", "the transcripts are not spelled in an alphabet"
     if (rare := sum(count for count in counts.values() if count <= _RARE) / counts.total()) > _RARE_SHARE:
         return "letters", f"{rare:.0%} of the words spoken have at most {_RARE} examples"
     if (speakers := len({each.speaker for each in utterances})) >= _MANY_SPEAKERS:
@@ -65,7 +69,7 @@ def report_gaps(models: SubwordModels, examples: Sequence[Example]) -> None:
     if missing:
         title = f"{len(missing):,} words, {missing.total() / spoken:.1%} of those spoken, have no pronunciation"
         lines = [f"{word} {count}" for word, count in missing.most_common()]
-        if missing.total() > _MOST_MISSING * spoken:
+        if missing.total() > MOST_MISSING * spoken:
             raise InputError(listing(f"{title}; add them to the dictionary, or set units=letters", lines))
         log.warning(listing(f"{title}, and are trained on as any speech", lines, _LISTED))
     words = {word for each in examples for word in each.words}

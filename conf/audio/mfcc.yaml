@@ -10,6 +10,8 @@ source:
       coefficients: {words: 15, subwords: 13}
       filters: {words: 30, subwords: 24}
       depth: 60.0
-mean_window: {words: null, subwords: [3.0, 1.0]}
+mean_window: auto # seconds before and after each frame, or null; auto is one of the next two
+words: {mean_window: null}
+subwords: {mean_window: [3.0, 1.0]}
 context: {words: 5, subwords: 9}
 discriminants: {words: null, subwords: 40}

@@ -7,6 +7,7 @@ defaults:
   - override /video: geometry
   - override /rules: [weighted, msp]
 
+units: words
 data:
   words: [zero, one, two, three, four, five, six, seven, eight, nine]
 video:

@@ -8,6 +8,7 @@ defaults:
   - override /video: shape
   - override /rules: [weighted]
 
+units: words
 video:
   hold: true
 model:

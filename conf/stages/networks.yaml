@@ -14,10 +14,10 @@ networks:
         stride: 4 # frames of 10 ms to a step of the network
         stack: true
       network:
-        _target_: avsr_torch.emissions.TemporalNetwork
+        _target_: auto # or a class of your own
         _partial_: true
-        words: {}
-        subwords: {width: 320, dilations: [1, 1, 1, 2, 2, 2, 1]}
+        words: {_target_: avsr_torch.emissions.TemporalNetwork}
+        subwords: {_target_: avsr_torch.emissions.neural_networks.large_temporal_network}
       members: 1 # networks that are trained one after another, and averaged
       augmentations:
         warp: {words: null, subwords: {_target_: avsr_torch.augment.FrequencyWarp, extent: 0.06}}
@@ -25,11 +25,11 @@ networks:
         babble:
           _target_: avsr_torch.augment.Babble.on_features
           probability: {words: 0.25, subwords: 0.1}
-          snr: {words: [-5, 20], subwords: [5, 25]}
+          snr: [{words: -5, subwords: 5}, {words: 20, subwords: 25}]
         noise:
           _target_: avsr_torch.augment.ColouredNoise.on_features
           probability: {words: 0.65, subwords: 0.3}
-          snr: {words: [-20, 20], subwords: [-5, 30]}
+          snr: [{words: -20, subwords: -5}, {words: 20, subwords: 30}]
         bursts: {_target_: avsr_torch.augment.Bursts.on_features, probability: {words: 0.15, subwords: 0.03}, snr: [-25, 5]}
         bands: {words: null, subwords: {_target_: avsr_torch.augment.FrequencyMask, count: 2, share: 0.15}}
         drop: {_target_: avsr_torch.augment.TimeMask, rate: 0.5, seconds: 0.15}
@@ -40,7 +40,7 @@ networks:
         learning_rate: 0.003
         weight_decay: 0.1
       # Clips of one step, over all ranks; or one number for every device.
-      batch_size: {words: {cpu: 8, cuda: 32}, subwords: {cpu: 4, cuda: 8}}
+      batch_size: {cpu: {words: 8, subwords: 4}, cuda: {words: 32, subwords: 8}}
       tempo: 0.1 # clips are up to this much faster or slower
       sequence_share: 0.3 # the last part of training, which adds lattice-free MMI to the cross-entropy
       sequence_weight: 0.1 # of a clip's MMI loss, beside the mean cross-entropy of a frame

@@ -21,9 +21,9 @@ from avsr_torch.evaluation.experiments import evaluator
 from avsr_torch.evaluation.experiments.conditions import Condition
 from avsr_torch.evaluation.experiments.results import Results
 from avsr_torch.jobs import datasets, recipes
-from avsr_torch.jobs.units import with_units
 from avsr_torch.jobs.config import instantiate
 from avsr_torch.jobs.experiment import build_evaluator
+from avsr_torch.jobs.units import with_units
 from avsr_torch.recognition.extraction import CachedSource, Decoded
 from avsr_torch.training.data.examples import Example
 from avsr_torch.training.data.selection import hold_out

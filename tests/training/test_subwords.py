@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 from praatio import textgrid
 
@@ -16,8 +17,13 @@ from avsr_torch.data.media import Clip, Recording
 from avsr_torch.data.synthetic import speech
 from avsr_torch.errors import InputError
 from avsr_torch.evaluation.experiments.results import read_json
+from avsr_torch.fusion import SingleStream, WeightedProduct
+from avsr_torch.jobs.config import compose
+from avsr_torch.jobs.units import with_units
 from avsr_torch.language import Grammar, NGram
 from avsr_torch.language.subwords.tying import Tying
+from avsr_torch.recognition.fusion import Fusion
+from avsr_torch.training import EMModule, RecognizerModule, SpeechDataModule
 from avsr_torch.training.stages.subwords.tree import grow_tree
 from avsr_torch.training.units import choose_units
 from tests.commands import avsr
@@ -53,6 +59,12 @@ def test_a_dictionary_gives_wideband_phones_that_are_saved_with_their_language_m
     assert model.lm.log_probability("show fish now") == pytest.approx(estimated.log_probability("show fish now"))
     clips = read_manifest(synthetic.test)
     assert [model.transcribe(each.clip).text for each in clips] == [each.text for each in clips]
+
+
+def test_a_recording_that_lacks_the_model_s_band_is_told_so(model, synthetic):
+    clip = read_manifest(synthetic.test)[0].clip
+    assert not model.transcribe(clip).warnings
+    assert "is sampled at 8000 Hz" in model.transcribe(Recording(clip).sound(8000), sample_rate=8000).warnings[0]
 
 
 def test_words_that_training_never_had_are_recognised_from_their_pronunciations(model, monkeypatch):
@@ -118,17 +130,64 @@ def test_missing_words_are_listed_with_their_counts_before_any_clip_is_read(synt
     assert "needs pronunciations=" in avsr("train", *settings, "pronunciations=null", "units=phones")
 
 
+def test_a_check_calls_many_missing_words_a_problem(synthetic, tmp_path, capsys):
+    (tmp_path / "few.dict").write_text("now n ah oo")
+    assert (
+        avsr("check", synthetic.train, "streams=[audio]", "data.workers=0", f"pronunciations={tmp_path}/few.dict") == 1
+    )
+    assert "soon 12" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("units", ["words", "letters"])
+def test_an_override_takes_the_place_of_a_setting_that_follows_the_units(synthetic, units):
+    audio = "stages.networks.streams.audio"
+    overrides = ["audio.mean_window=[2,1]", "audio.context=7", f"{audio}.augmentations.noise.snr=[0,9]"]
+    overrides += [f"{audio}.batch_size.cpu=3", f"{audio}.network._target_=my.Network", f"units={units}"]
+    config = with_units(compose(["data.train=x", "model=hybrid", *overrides]), read_manifest(synthetic.dev))
+    assert (config.audio.mean_window, config.audio.context, "words" in config.audio) == ([2, 1], 7, False)
+    assert config.audio.source.measures.mfcc.rate == (8000 if units == "words" else 16000)
+    network = config.stages.networks.streams.audio
+    assert (network.augmentations.noise.snr, network.batch_size.cpu) == ([0, 9], 3)
+    assert network.network == {"_target_": "my.Network", "_partial_": True}
+
+
+def test_a_rule_that_divides_by_dimensions_weighs_the_language_model_as_one_stream_does(model):
+    divided = Fusion(WeightedProduct({"audio": 1.0}, {"audio": 40}), scale=40)
+    assert model.pipeline(divided).lm_weight == model.pipeline(Fusion(SingleStream("audio"))).lm_weight == 14
+
+
+def test_a_word_of_the_dictionary_that_the_language_model_lacks_can_be_added(model, monkeypatch):
+    without, said = model.with_lm(NGram.estimate(["show beef", "make pies"]), 2), say(monkeypatch, ["show", "fish"])
+    assert without.transcribe(**said).text != "show fish"
+    assert without.with_pronunciations({"fish": "f ih sh"}).transcribe(**said).text == "show fish"
+
+
+@pytest.mark.parametrize("kind", [EMModule, RecognizerModule])
+def test_further_training_changes_the_gaussians_that_recognise(run, synthetic, kind):
+    model = Recognizer.load(run / "model")
+    before = model.scorer.emissions["audio"].means.detach().clone()
+    trainer = pl.Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.fit(kind(model), SpeechDataModule(synthetic.dev, synthetic.test, workers=0))
+    assert not model.scorer.adapted and not torch.equal(model.scorer.emissions["audio"].means, before)
+    assert trainer.callback_metrics["val_wer"] <= 0.2
+
+
 def corpus(texts, speakers=1):
     return [Utterance(Clip(Path(f"{n}.wav")), text, str(n % speakers), "") for n, text in enumerate(texts)]
 
 
+def spelled(number):
+    return "".join("abcdefghij"[int(digit)] for digit in str(number))
+
+
 def test_the_default_units_follow_the_corpus():
     draw = random.Random(0)
-    few, many = ([" ".join(f"w{draw.randrange(size)}" for _ in range(6)) for _ in range(300)] for size in (50, 2000))
+    few, many = ([" ".join(spelled(draw.randrange(size)) for _ in range(6)) for _ in range(300)] for size in (50, 2000))
     assert choose_units(corpus(["on", "off"] * 6), has_dictionary=True)[0] == "phones"
     assert choose_units(corpus(["on", "off"] * 900, speakers=50), False)[0] == "words"
     assert choose_units(corpus(few), False)[0] == choose_units(corpus(many[:50]), False)[0] == "words"
     assert choose_units(corpus(many), False)[0] == choose_units(corpus(few, speakers=20), False)[0] == "letters"
+    assert choose_units(corpus([text.replace("a", "1") for text in many]), False)[0] == "words"
 
 
 def test_the_tree_finds_the_context_that_matters_and_extends_it_to_unseen_ones():

@@ -61,7 +61,7 @@ class SubwordModels(nn.Module):
 
     def with_pronunciations(self, more: Pronunciations) -> "SubwordModels":
         """With further words, and with these pronunciations in the place of any that a word had."""
-        added = [*self.added, *(word for word in more if word not in self.pronunciations)]
+        added = list(dict.fromkeys([*self.added, *more]))
         return SubwordModels(self.units, self.tying, self.pronunciations | more, self.by_letters, added)
 
     @cached_property

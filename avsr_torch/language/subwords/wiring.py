@@ -139,7 +139,7 @@ def _runs(columns: np.ndarray, models: np.ndarray) -> np.ndarray:
 def _shared_states(families: np.ndarray, places: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A number for each state of each copy, and one of those states for each number.
 
-    The copies of a family have one way in, and share states until their columns differ; or one way out, and the reverse.
+    The copies of a family have one way in, and share states until their columns differ. Or the same backwards.
     """
     keys = (families * (int(places.max()) + 1) + places) * (int(runs.max()) + 1) + runs
     _, kept, states = np.unique(keys, True, True)

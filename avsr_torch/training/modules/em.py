@@ -60,6 +60,7 @@ class EMModule(StatisticsModule):
         fusion = Fusion(WeightedProduct(weights))
         super().__init__(recognizer, self.collect, self.update, partial(recognise, recognizer, fusion))
         self.emissions, self.variance_floor, self.prior_count = names, variance_floor, prior_count
+        scorer.stop_adapting(names)
         self.aligner = Aligner(recognizer, guide or weights, best_path)
         self.streams = scorer.parts([*self.aligner.rule.streams, *names])
 

@@ -37,6 +37,7 @@ class RecognizerModule(GradientModule):
         super().__init__(recognizer, parameters, self.loss, learning_rate, recognise=validate)
         if not self.trained:
             raise InputError(f"the emission models {', '.join(chosen.streams)} have no parameter that is not frozen")
+        scorer.stop_adapting(chosen.streams)
         self.fusion, self.scale, self.streams = fusion, scale, scorer.parts(chosen.streams)
 
     @property

@@ -24,8 +24,8 @@ from avsr_torch.training.stages.cross_fitting import CrossFitting
 # Of settings that tie, the first wins, and those that a fusion has already come first.
 _SCALES = (1.0, 0.5, 2.0, 0.25)
 _PENALTIES = (0.0, 10.0, 30.0, 100.0)
-# Under an n-gram model, which keeps its weight meanwhile, searches are slow and errors change little. So fewer pairs of a
-# scale and a penalty are tried, with the penalty in nats of that model.
+# Under an n-gram model, which keeps its weight meanwhile, searches are slow and errors change little. So fewer pairs
+# of a scale and a penalty are tried, with the penalty in nats of that model.
 _WITH_LM = (1.0, 1.5), (1.0, 0.0), (0.75, 2.0), (1.33, 1.0)
 
 
@@ -69,8 +69,10 @@ def balance(
     words, rates = sum(len(example.words) for example in examples), {}
     for name, fusion in model.fusions.items():
         scale, penalty = _candidates(model, fusion)[(first[name] + second[name]).argmin()]
+        lm_weight = model.pipeline(fusion).lm_weight
         fusion.scale, fusion.word_penalty = fusion.scale * scale, penalty * scale
-        fusion.lm_weight /= 1 if model.lm is None else scale
+        if model.lm is not None:
+            fusion.lm_weight = lm_weight / fusion.lm_unit
         rates[name] = int(first[name][second[name].argmin()] + second[name][first[name].argmin()]) / words
     return rates
 

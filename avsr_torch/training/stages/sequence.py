@@ -28,7 +28,7 @@ class SequenceStage:
     """Moves a copy of the Gaussians of `emissions` from maximum likelihood towards telling the sentences apart.
 
     The stream alone and adaptive fusion read the copy. The papers' rules do better on true likelihoods, and keep them.
-    See `conf/stages/sequence.yaml`.
+    A speaker-adaptive stream is left as it is. See `conf/stages/sequence.yaml`.
     """
 
     schedule: Schedule
@@ -47,7 +47,8 @@ class SequenceStage:
         return ()
 
     def __call__(self, context: Context) -> Context:
-        streams = [name for name in context.model.streams if name in self.emissions]
+        adaptive = context.model.scorer.adapted
+        streams = [name for name in context.model.streams if name in self.emissions and name not in adaptive]
         if streams and len(context.train) < self.fewest_clips:
             log.info("No sequence training of %s, which needs %d training clips", ", ".join(streams), self.fewest_clips)
             return context

@@ -45,9 +45,7 @@ def start_own_models(
         return {}, {}
     model, old, settings = context.model, context.model.words, context.settings
     if not isinstance(old, WordModels):
-        raise InputError(
-            "stages.asynchrony.own needs units=words: over phones or letters, each stream has its own tree"
-        )
+        raise InputError("stages.asynchrony.own needs units=words")
     aligner = Aligner(model, weights)
 
     def collect(batch: Batch) -> Statistics:

@@ -19,8 +19,6 @@ from avsr_torch.training.stages.context import Context
 from avsr_torch.training.stages.gmm.projections import fit_standardisation
 from avsr_torch.training.stages.networks.fit import NetworkSettings, fit_network
 
-_LM_WEIGHT = 5.0
-
 
 @dataclass
 class NetworkStage:
@@ -87,5 +85,5 @@ def _install(model: Any, streams: Mapping[str, nn.Module], emissions: Mapping[st
             rule = describe(fusion.rule)
             if rule.get("dims"):
                 rule["dims"] = dict.fromkeys(rule["dims"], 1)
-            fusions[name] = Fusion(build(rule, map(type, fusion.rule.modules())), lm_weight=_LM_WEIGHT)
+            fusions[name] = Fusion(build(rule, map(type, fusion.rule.modules())))
     model.fusions = nn.ModuleDict(fusions)
