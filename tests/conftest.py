@@ -24,6 +24,14 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _head_start(request, _own_cache):
+    """One of several processes trains the shared model first, so that the others need not wait for it later."""
+    needed = any("synthetic_run" in getattr(item, "fixturenames", ()) for item in request.session.items)
+    if needed and os.environ.get("PYTEST_XDIST_WORKER") == "gw0":
+        request.getfixturevalue("synthetic_run")
+
+
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
     """Makes a folder by `make(folder)` only once, however many processes run the tests."""

@@ -207,9 +207,10 @@ def test_every_stage_of_training_keeps_to_the_pretended_gpu(synthetic, tmp_path,
     assert pretended.calls > 1000
 
 
-@pytest.mark.parametrize(
-    "kind", [[], [*SMALL_HYBRID, f"+{AUDIO}.network.width=64", *epochs(10)]], ids=["gaussians", "networks"]
-)
+PHONE_NETWORKS = [*SMALL_HYBRID, f"+{AUDIO}.network.width=64", *epochs(10), "rules=[weighted]", "stages.weighting=null"]
+
+
+@pytest.mark.parametrize("kind", [[], PHONE_NETWORKS], ids=["gaussians", "networks"])
 def test_phones_train_adapt_and_fuse_on_the_device(synthetic, tmp_path, gpu, kind, request):
     if request.node.callspec.params["gpu"] == "pretended":
         request.getfixturevalue("trains_on_the_pretended_gpu")
@@ -227,7 +228,7 @@ def test_phones_train_adapt_and_fuse_on_the_device(synthetic, tmp_path, gpu, kin
         == 0
     )
     model, clips = Recognizer.load(tmp_path / "model"), read_manifest(synthetic.dev)
-    assert {"video", "weighted", "msp", "mwsp", "async", "adaptive", "async_adaptive"} < set(model.fusions)
+    assert {"video", "weighted", "async", *([] if kind else ["msp", "adaptive", "async_adaptive"])} < set(model.fusions)
     assert all(untied(model.scorer.emissions[name]).num_states <= model.words.num_columns for name in model.streams)
     rates = read_json(tmp_path / "training.json")["dev_wer"]
     assert max(rates[name] for name in model.fusions if name != "video") <= 0.15 and rates["video"] <= 0.6

@@ -45,7 +45,7 @@ def test_a_language_model_takes_the_grammars_place(model, said, synthetic, tmp_p
     assert without.with_grammar(model.grammar).transcribe(said.clip).text == said.text
 
 
-def test_a_language_model_that_cannot_serve_is_refused(model, tmp_path):
+def test_a_language_model_that_cannot_serve_is_refused_and_one_that_can_is_saved(model, tmp_path):
     with pytest.raises(InputError, match=r"none\.arpa: has none of the words"):
         model.with_lm(arpa(tmp_path / "none.arpa", []))
     (tmp_path / "cut.arpa").write_text(arpa(tmp_path / "all.arpa", model.words.vocabulary).read_text()[:90])
@@ -53,8 +53,8 @@ def test_a_language_model_that_cannot_serve_is_refused(model, tmp_path):
         model.with_lm(tmp_path / "cut.arpa")
     with pytest.raises(InputError, match="at least 0"):
         model.with_lm(tmp_path / "all.arpa", -1)
-    with pytest.raises(InputError, match="does not hold a language model"):
-        model.with_lm(tmp_path / "all.arpa").save(tmp_path / "model")
+    model.with_lm(tmp_path / "all.arpa").save(tmp_path / "model")
+    assert Recognizer.load(tmp_path / "model").lm.vocabulary == model.with_lm(tmp_path / "all.arpa").lm.vocabulary
 
 
 def test_json_has_tags_and_alternatives(synthetic_run, said, tmp_path, capsys):
